@@ -5,7 +5,6 @@ No reinforcement learning happens here, so you can skip this file on a first rea
 
 import argparse
 import ast
-import atexit
 import contextlib
 import csv
 import dataclasses
@@ -33,7 +32,7 @@ import matplotlib
 import numpy as np
 from matplotlib.font_manager import get_font_names
 
-atexit.register(gc.freeze)  # spares Python a slow last search of torch's objects for garbage
+gc.freeze()  # spares Python its slow searches of the imported libraries for garbage
 # Some Chinese fonts come in one weight only, and matplotlib would say so for every text size.
 logging.getLogger("matplotlib.font_manager").addFilter(lambda note: "weight" not in note.msg)
 
