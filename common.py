@@ -1,4 +1,4 @@
-"""Seeding, smoothing, and the way from flags to a checked Config and a folder to write in.
+"""Seeding, smoothing, and the way from flags to a checked Config.
 
 No reinforcement learning happens here, so you can skip this file on a first reading.
 """
@@ -6,35 +6,29 @@ No reinforcement learning happens here, so you can skip this file on a first rea
 import argparse
 import ast
 import contextlib
-import csv
-import dataclasses
+import copy
 import difflib
 import gc
-import importlib
+import importlib.util
 import inspect
 import io
 import itertools
 import json
-import logging
 import math
 import os
 import random
 import re
 import sys
 import typing
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, NoReturn, Self, SupportsFloat, TypeVar
+from types import SimpleNamespace
+from typing import Annotated, Any, NoReturn, Self
 
 import gymnasium as gym
-import matplotlib
 import numpy as np
-from matplotlib.font_manager import get_font_names
 
 gc.freeze()  # spares Python its slow searches of the imported libraries for garbage
-# Some Chinese fonts come in one weight only, and matplotlib would say so for every text size.
-logging.getLogger("matplotlib.font_manager").addFilter(lambda note: "weight" not in note.msg)
 
 # %% Seeding and smoothing
 
@@ -47,24 +41,17 @@ def all_seed(seed: int) -> None:
         sys.modules["torch"].manual_seed(seed)
 
 
-def episode_seeds(cfg: "Settings", purpose: str, count: int) -> list[int]:
+def episode_seeds(cfg: Settings, purpose: str, count: int) -> list[Any]:
     """Seeds for `env.reset`. Each purpose has its own, and no other random stream is touched."""
-    # Many tasks take only 32 bits. Format 1 drew 63, and its runs must repeat their own tests.
-    bits = 63 if cfg.saved.get("format") == 1 and not cfg.trains else 32
     rng = np.random.default_rng([cfg.seed, *purpose.encode()])
-    return rng.integers(2**bits, size=count).tolist()
+    if cfg.saved.get("format") == 1 and not cfg.trains:  # so that it repeats its own test
+        return rng.integers(2**63, size=count).tolist()
+    return rng.integers(2**32, size=count).tolist()  # many tasks take no more bits
 
 
 def smooth(values: Sequence[float], weight: float = 0.9) -> list[float]:
     """Moving average: each point is `weight` of the one before, and the rest is the new value."""
     return list(itertools.accumulate(values, lambda last, new: weight * last + (1 - weight) * new))
-
-
-def fonts() -> dict[str, list[str]]:
-    """Matplotlib settings that keep the user's own fonts, and add Greek and any Chinese ones."""
-    chinese = [name for name in get_font_names() if re.search(r"CJK|Hei|PingFang|Source Han", name)]
-    families = [*matplotlib.rcParams["font.family"], "DejaVu Sans", *sorted(chinese)]
-    return {"font.family": families, "font.sans-serif": matplotlib.rcParams["font.sans-serif"]}
 
 
 # %% Settings
@@ -75,34 +62,22 @@ Seed = Annotated[int, 0, 2**32 - 1]
 Fraction = Annotated[float, 0, 1]
 Positive = Annotated[float, 1e-30, 1e30]
 NonNegative = Annotated[float, 0, 1e30]
+Steps = Annotated[float, 2, 1e30, "steps"]
+Decay = Annotated[float, 2, 1e30, "steps", "episodes"]  # see `Episodes`
 BY_TASK: Any = None  # as a default: unless you set it, it comes from TASK_DEFAULTS or the task
-LENGTHS = ("train_steps", "train_eps", "step_budget")  # the ways to say how long a run is
+LENGTHS = "train_steps", "train_eps", "step_budget"  # the ways to say how long a run is
 
 
 class Share(float):
     """In TASK_DEFAULTS: a number of steps, given as a share of the run's length."""
 
 
-class Facts:
-    """What a Config knows besides its flags. `check_config` fills these in."""
-
-    script = ""  # the name of the file, so that a run is loaded by the script that saved it
-    n_states = n_actions = 0
-    trains = True  # False when a saved run is only to be tested
-    limit_is_fair = True  # does the threshold still apply to an episode that was cut off?
-    given: set[str]  # the settings that the user chose
-    saved: dict[str, Any]  # the result.json of the run to load
-    shares: dict[str, float]  # the settings that follow the run's length
-
-    def __new__(cls, *_: Any, **given: Any) -> Self:
-        self = super().__new__(cls)
-        self.given, self.saved, self.shares = set(given), {}, {}
-        return self
+class Episodes(float):
+    """What a Share of Decay becomes under --train_eps: a number of episodes."""
 
 
-@dataclasses.dataclass(kw_only=True)
-class Settings(Facts):
-    """The housekeeping flags that every script has."""
+class Settings(SimpleNamespace):
+    """The flags that every script has. The class holds the defaults, and an instance the rest."""
 
     env_name: str = "CartPole-v1"
     device: str = "cpu"
@@ -120,8 +95,50 @@ class Settings(Facts):
     load: str | None = None  # test the run in this folder; with --train_steps, continue it
     render: bool = False  # watch the test episodes
 
+    # These have no annotation, so they are no flags.
+    script = ""  # the name of the file, so that a run is loaded by the script that saved it
+    n_states = n_actions = 0
+    trains = True  # False when a saved run is only to be tested
+    limit_is_fair = True  # does the threshold still apply to an episode that was cut off?
+    saved = dict[str, Any]()  # the result.json of the run to load
+    shares = dict[str, float]()  # the settings that follow the run's length
+    filled_in = frozenset[str]()  # what `resolve` worked out, and the user did not choose
 
-AnyConfig = TypeVar("AnyConfig", bound=Settings)
+    def __setattr__(self, name: str, value: Any) -> None:
+        vars(self)[name] = value
+        if name in self.filled_in:
+            self.filled_in -= {name}
+
+    def __replace__(self, **chosen: Any) -> Self:
+        new = copy.copy(self)
+        vars(new).update(chosen, filled_in=self.filled_in - set(chosen))
+        return new
+
+    def fill_in(self, **found: Any) -> None:
+        """Set these, but not as the user's choice."""
+        vars(self).update(found, filled_in=self.filled_in | found.keys() - chosen(self).keys())
+
+
+def setting_types(config_class: type[Settings]) -> dict[str, tuple[Any, ...]]:
+    """Each setting's (type, lowest, highest, what it counts), with `int | None` read as `int`."""
+    types = {}
+    for name, hint in typing.get_type_hints(config_class, include_extras=True).items():
+        if isinstance(hint, typing.Union):  # type: ignore[arg-type]
+            hint = typing.get_args(hint)[0]
+        ranged = typing.get_origin(hint) is Annotated
+        types[name] = typing.get_args(hint) if ranged else (hint, -1e30, 1e30)
+    return types
+
+
+def values(cfg: Settings) -> dict[str, Any]:
+    return {name: getattr(cfg, name) for name in setting_types(type(cfg))}
+
+
+def chosen(cfg: Settings) -> dict[str, Any]:
+    """The settings that the user passed to Config, or set on it afterwards."""
+    others = cfg.filled_in | vars(Settings).keys() - Settings.__annotations__.keys()
+    return {name: v for name, v in vars(cfg).items() if v is not None and name not in others}
+
 
 # %% Refusals
 
@@ -149,10 +166,10 @@ def one_line_on_ctrl_c() -> Iterator[None]:
         refuse("stopped by Ctrl-C; whatever was saved is whole, and --load opens it")
 
 
-def finite(value: SupportsFloat, what: str = "a reward", cure: str = "mend the task") -> float:
+def finite(value: float, what: str, cure: str = "mend the task") -> float:
     if not math.isfinite(value):
         refuse(f"{what} is no longer finite; {cure}. Whatever was saved before this still loads")
-    return float(value)
+    return value
 
 
 def closest(word: str, known: Sequence[str], otherwise: str) -> str:
@@ -164,39 +181,33 @@ def closest(word: str, known: Sequence[str], otherwise: str) -> str:
 
 
 class Parser(argparse.ArgumentParser):
+    def __init__(self, description: str | None) -> None:
+        layout = argparse.RawDescriptionHelpFormatter
+        super().__init__(
+            description=description,
+            formatter_class=layout,
+            allow_abbrev=False,
+            suggest_on_error=True,
+        )
+
     def error(self, message: str) -> NoReturn:
         refuse(f"{message}; see --help")
 
 
-def setting_types(config_class: type[Settings]) -> dict[str, tuple[Any, ...]]:
-    """Each setting's (type, lowest, highest), with `int | None` read as `int`."""
-    hints = typing.get_type_hints(config_class, include_extras=True)
-    types = {}
-    for name in (field.name for field in dataclasses.fields(config_class)):
-        hint = hints[name]
-        if type(None) in typing.get_args(hint):
-            hint = typing.get_args(hint)[0]
-        ranged = typing.get_origin(hint) is Annotated
-        types[name] = typing.get_args(hint) if ranged else (hint, -1e30, 1e30)
-    return types
-
-
-def parse_args(config_class: type[AnyConfig], argv: Sequence[str] | None = None) -> AnyConfig:
+def parse_args[C: Settings](config_class: type[C], argv: Sequence[str] | None = None) -> C:
     """Make a flag of each Config field, with the field's comment as its help."""
     argv = sys.argv[1:] if argv is None else argv
     if "ipykernel" in sys.modules and any(arg == "-f" or arg.startswith("--f=") for arg in argv):
         argv = []  # pasted into a notebook: these arguments are the kernel's own
     # A pasted class has no source to read, so look for it only when help is asked for.
     classes = (Settings, config_class) if {"-h", "--help"} & set(argv) else ()
-    source = "".join(inspect.getsource(each) for each in classes)
-    lines = dict(re.findall(r"^    (\w+): (.*)$", source, re.MULTILINE))
-    parser = Parser(description=config_class.__doc__, allow_abbrev=False)
-    types = setting_types(config_class)
+    source = "".join(map(inspect.getsource, classes))
+    comments = dict(re.findall(r"^    (\w+): .*?  # (?:\w+: )?(.*)$", source, re.MULTILINE))
+    parser, types = Parser(config_class.__doc__), setting_types(config_class)
     for name, (kind, *_) in types.items():
-        code, _, text = lines.get(name, "").partition("  # ")
-        default = "by task" if "BY_TASK" in code else getattr(config_class, name, None)
-        if default is not None and "(default" not in text:
-            text += f" (default: {default})"
+        text, default = comments.get(name, ""), getattr(config_class, name, None)
+        if "(default" not in text and (default is not None or re.search(f"{name}:.*BY_", source)):
+            text += f" (default: {'by task' if default is None else default})"
         options: dict[str, Any] = {"metavar": {int: "N", float: "X"}.get(kind, "TEXT")}
         if kind is bool:
             options = {"action": argparse.BooleanOptionalAction}
@@ -204,19 +215,22 @@ def parse_args(config_class: type[AnyConfig], argv: Sequence[str] | None = None)
             options = {"metavar": "NAME=VALUE", "nargs": "+", "action": "extend"}
         elif name == "algorithm_name":
             options["nargs"] = "+"
-        text = re.sub(r"^\w+: ", "", text).replace("%", "%%")
-        parser.add_argument(f"--{name}", default=argparse.SUPPRESS, help=text, **options)
-    # argparse would take the -1e2 of `--shift -1e2` for a flag; `--shift=-1e2` it understands.
-    joined = re.sub(r"(--\w+)\0(-\.?\d)", r"\1=\2", "\0".join(argv)).split("\0") if argv else []
-    flags, unknown = parser.parse_known_args(joined)
+        parser.add_argument(f"--{name}", help=text.replace("%", "%%"), **options)
+    flags, unknown = parser.parse_known_args(argv)
     if unknown:
         known = [f"--{name}" for name in types]
         refuse(f"{unknown[0]} is not a flag here; {closest(unknown[0], known, 'see --help')}")
     given = {name: " ".join(v) if isinstance(v, list) else v for name, v in vars(flags).items()}
-    return config_class(**{name: convert(name, v, *types[name]) for name, v in given.items()})
+    return config_class(**checked(given, types))
 
 
-def convert(name: str, value: Any, kind: Any, low: float, high: float) -> Any:
+def checked(settings: Mapping[str, Any], types: Mapping[str, Any]) -> dict[str, Any]:
+    for name in settings.keys() - types.keys():
+        refuse(f"{name} is not a setting; {closest(name, list(types), 'add it to Config')}")
+    return {name: convert(name, v, *types[name]) for name, v in settings.items() if v is not None}
+
+
+def convert(name: str, value: Any, kind: Any, low: float, high: float, *counts: str) -> Any:
     """One setting, as its declared type and within its range."""
     if kind is bool and value not in (True, False):
         refuse(f"--{name} must be True or False, not {value!r}")
@@ -228,7 +242,7 @@ def convert(name: str, value: Any, kind: Any, low: float, high: float) -> Any:
         if not str(value).strip():
             refuse(f"--{name} is empty; give it a value or leave it out")
         return os.path.expanduser(value) if name in ("out", "load") else str(value).strip()
-    if kind not in (int, float):
+    if kind not in (int, float) or isinstance(value, Share):
         return literal(value) if isinstance(value, str) else value
     with contextlib.suppress(TypeError, ValueError):
         number = float(value)  # so 1e5 and 100_000 are whole numbers too
@@ -265,61 +279,65 @@ def choices(name: str, value: str | Sequence[str], known: Sequence[str]) -> list
 # %% Checking a Config, whether it came from flags or from a notebook
 
 
-def check_config(asked: AnyConfig, task_defaults: Mapping[str, Mapping[str, Any]]) -> AnyConfig:
+def check_config[C: Settings](asked: C, task_defaults: Mapping[str, Mapping[str, Any]]) -> C:
     """Return a new Config with every setting resolved, or refuse."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # a console that lacks a path's characters
         sys.stdout.reconfigure(errors="backslashreplace")
-    cfg = type(asked)()
-    types = setting_types(type(cfg))
-    for name in set(vars(asked)).union(*task_defaults.values()) - set(dir(cfg)):
-        refuse(f"{name} is not a setting; {closest(name, list(types), 'add it to Config')}")
-    given = {name: convert(name, value, *types[name]) for name, value in chosen(asked).items()}
-    if {"train_eps", "train_steps"} <= set(given):
+    types = setting_types(type(asked))
+    cfg = type(asked)(**checked(chosen(asked), types))
+    if {"train_eps", "train_steps"} <= vars(cfg).keys():
         refuse("--train_eps and --train_steps both say how long to train; give only one")
-    if "env_name" in given:
-        given["env_name"] = current_env_name(given["env_name"])
-    saved = saved_settings(cfg, given) if given.get("load", cfg.load) else {}
-    env_name = current_env_name((saved | given).get("env_name", cfg.env_name))
-    cfg.given |= set(given)
-
-    general = task_defaults.get("*", {})
+    cfg.fill_in(env_name=current_env_name(cfg.env_name))
+    saved = saved_settings(cfg) if cfg.load else {}
+    env_name = current_env_name(saved.get("env_name", cfg.env_name))
+    general = checked(task_defaults["*"], types)
     row = task_defaults.get(env_name) or task_defaults.get(env_name.rpartition(":")[2], {})
-    by_task = {*general, "reward_threshold", "ep_max_steps", *LENGTHS}
-    edited = {name: getattr(cfg, name) for name in by_task if getattr(cfg, name) is not None}
+    written = checked(values(type(cfg)()), types)
+    edited = {name: written[name] for name in written.keys() & {*general, *LENGTHS, *RULES}}
     for name in edited.keys() & general.keys():
         print(f"note: Config gives {name} a value, so TASK_DEFAULTS does not; BY_TASK would let it")
-    settings: dict[str, Any] = dict(vars(cfg))
-    for source in general, row, edited, saved, given, {"env_name": env_name}:  # the later wins
+    settings = dict.fromkeys(types) | written
+    for source in general, checked(row, types), edited, saved, chosen(cfg):  # the later wins
         if any(source.get(name) for name in LENGTHS):
             settings |= dict.fromkeys(LENGTHS)
         settings |= source
-    for name, value in settings.items():
-        if isinstance(value, Share):
-            cfg.shares[name] = value
-        elif name in types:
-            setattr(cfg, name, None if value is None else convert(name, value, *types[name]))
+    device = settings["device"].lower().replace("gpu", "cuda")
+    if not re.fullmatch(r"cpu|mps|cuda(:(0|[1-9]\d*))?", device):
+        refuse(f"--device {cfg.device} is not a device; use cpu, cuda, cuda:N or mps")
+    cfg.fill_in(**settings | {"env_name": env_name, "device": device})
     if cfg.trains and (cfg.train_steps or cfg.train_eps):
-        cfg.step_budget = None
+        cfg.fill_in(step_budget=None)
+    if "step_budget" in chosen(cfg) and not cfg.eval_every:
+        print("note: with --eval_every 0, nothing can end the run before --step_budget")
+
+    cfg.shares = {name: share for name, share in settings.items() if isinstance(share, Share)}
     own_length = {**general, **row}.get("train_steps", 100_000)
     length = cfg.train_steps or min(own_length, cfg.step_budget or math.inf)
     for name, share in cfg.shares.items():
-        setattr(cfg, name, max(1, round(share * length)))
-    if "step_budget" in given and not cfg.eval_every:
-        print("note: with --eval_every 0, nothing can end the run before --step_budget")
-    check_env(cfg, row)
+        by_episodes = cfg.train_eps and "episodes" in types[name]
+        steps = max(2, round(share * length))
+        cfg.fill_in(**{name: Episodes(share * (cfg.train_eps or 0)) if by_episodes else steps})
+    display = os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")
+    if cfg.render and sys.platform == "linux" and not display:
+        refuse("--render: there is no display; experiments/watch.py makes a GIF of a saved run")
+    check_rules(cfg, row)
     return cfg
 
 
-def chosen(cfg: Settings) -> dict[str, Any]:
-    """What was passed to Config, set on it afterwards, or set on the class as `Config.x = 1`."""
-    values = {}
-    for field in dataclasses.fields(cfg):
-        own = getattr(cfg, field.name)
-        if field.name in cfg.given or own != field.default:
-            values[field.name] = own
-        elif getattr(type(cfg), field.name) != field.default:
-            values[field.name] = getattr(type(cfg), field.name)
-    return {name: value for name, value in values.items() if value is not None}
+RULES = "ep_max_steps", "reward_threshold"
+
+
+def check_rules(cfg: Settings, row: Mapping[str, Any]) -> None:
+    """Fill in the step limit and the threshold that the task was registered with."""
+    for name, flag in ("max_episode_steps", "--ep_max_steps"), ("render_mode", "--render"):
+        if name in (cfg.env_kwargs or {}):
+            refuse(f"--env_kwargs cannot set {name}; use {flag}")
+    spec = gym.spec(cfg.env_name.rpartition(":")[2])
+    cfg.fill_in(ep_max_steps=cfg.ep_max_steps or int(spec.max_episode_steps or 1000))
+    together = set(RULES) <= set(chosen(cfg) if "ep_max_steps" in chosen(cfg) else row)
+    cfg.limit_is_fair = together or cfg.ep_max_steps >= (spec.max_episode_steps or math.inf)
+    if cfg.reward_threshold is None and spec.reward_threshold is not None:
+        cfg.fill_in(reward_threshold=float(spec.reward_threshold))
 
 
 def current_env_name(name: str) -> str:
@@ -345,40 +363,14 @@ def current_env_name(name: str) -> str:
     return module + colon + found[0].id
 
 
-def check_env(cfg: Settings, row: Mapping[str, Any]) -> None:
-    """Try one step of the task, and fill in its sizes, its step limit and its threshold."""
-    task, options = f"--env_name {cfg.env_name}", cfg.env_kwargs or {}
-    for name, flag in ("max_episode_steps", "--ep_max_steps"), ("render_mode", "--render"):
-        if name in options:
-            refuse(f"--env_kwargs cannot set {name}; use {flag}")
-    cure = "check --env_kwargs" if options else "install what it needs, or pick another"
-    with warnings.catch_warnings(action="ignore"):  # the script's own gym.make will give them
-        with refusing(f"{task} does not start", cure):
-            env = gym.make(cfg.env_name, **options)
-            cfg.n_states = gym.spaces.flatdim(env.observation_space)
-        if not isinstance(env.action_space, gym.spaces.Discrete):
-            kind = type(env.action_space).__name__
-            refuse(f"{task} has {kind} actions, but max Q needs Discrete ones; pick another")
-        cure = """if it follows the old gym API, make reset(seed=, options=) return (observation,
-            info), and step return (observation, reward, terminated, truncated, info)"""
-        with env, refusing(f"{task} fails on its first step", cure):
-            observation, _ = env.reset(seed=0)
-            if len(gym.spaces.flatten(env.observation_space, observation)) != cfg.n_states:
-                raise ValueError("its observation does not fit its observation_space")
-            _, _, _, _, _ = env.step(env.action_space.start)
-    if cfg.render and "human" not in env.metadata.get("render_modes", []):
-        refuse(f"--render: {cfg.env_name} cannot draw itself in a window; leave the flag out")
-    display = os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")
-    if cfg.render and sys.platform == "linux" and not display:
-        refuse("--render: there is no display; experiments/watch.py makes a GIF of a saved run")
-    spec = gym.spec(cfg.env_name.rpartition(":")[2])
-    cfg.n_actions = int(env.action_space.n)
-    cfg.ep_max_steps = cfg.ep_max_steps or int(spec.max_episode_steps or 1000)
-    rules = cfg.given if "ep_max_steps" in cfg.given else set(row)
-    own_rules = {"ep_max_steps", "reward_threshold"} <= rules  # the two were chosen together
-    cfg.limit_is_fair = own_rules or cfg.ep_max_steps >= (spec.max_episode_steps or math.inf)
-    if cfg.reward_threshold is None and spec.reward_threshold is not None:
-        cfg.reward_threshold = float(spec.reward_threshold)
+def opening(cfg: Settings) -> str:
+    """The first lines of a run: the task, its sizes, the device, the length and the choices."""
+    length = f"{cfg.train_eps} episodes" if cfg.train_eps else f"{cfg.train_steps} steps"
+    if cfg.step_budget:
+        length = f"{cfg.step_budget} steps at most"
+    flags = " ".join(f"--{name} {value}" for name, value in chosen(cfg).items())
+    return f"""{cfg.env_name}, {cfg.n_states} states and {cfg.n_actions} actions, on {cfg.device}
+{f"Training for {length}" if cfg.trains else "Testing only"}. Chosen: {flags or "nothing"}"""
 
 
 def check_fits_in_ram(bytes_by_flag: Mapping[str, float]) -> None:
@@ -391,29 +383,21 @@ def check_fits_in_ram(bytes_by_flag: Mapping[str, float]) -> None:
             raise MemoryError(f"there are {ram / 2**30:.3g}")
 
 
-def device_name(name: str) -> str:
-    device = name.lower().replace("gpu", "cuda")
-    if not re.fullmatch(r"cpu|mps|cuda(:(0|[1-9]\d*))?", device):
-        refuse(f"--device {name} is not a device; use cpu, cuda, cuda:N or mps")
-    return device
-
-
-def usable_device(name: str) -> str:
+def usable_device(device: str) -> str:
     import torch  # only here, so that the tabular script runs without it
 
-    device = device_name(name)
     if ":" in device and 0 < (count := torch.cuda.device_count()) <= int(device[5:]):
-        refuse(f"--device {name} does not exist; the last one is cuda:{count - 1}")
+        refuse(f"--device {device} does not exist; the last one is cuda:{count - 1}")
     try:  # torch also counts GPUs that it cannot use, so only doing some work will tell
         (torch.ones(1, device=device) + 1).item()
     except Exception as error:
         cause = str(error).partition("\n")[0][:120]
-        print(f"note: --device {name} cannot be used here ({cause}), so this runs on the CPU")
+        print(f"note: --device {device} cannot be used here ({cause}), so this runs on the CPU")
         return "cpu"
     return device
 
 
-# %% The --load and --out folders
+# %% The --load and --out flags
 
 FORMAT = 2  # of a run folder
 RUN_FILES = "result.json", "episodes.csv", "model.pt", "q_table.npy", "curves.png", "comparison.png"
@@ -432,98 +416,58 @@ def read_result(folder: str) -> dict[str, Any]:
     return result
 
 
-def saved_settings(cfg: Settings, given: Mapping[str, Any]) -> dict[str, Any]:
-    """Load the run into cfg.saved, see whether it is to go on, and return what it keeps."""
-    folder = given.get("load", cfg.load)
-    cfg.saved = read_result(folder)
-    if cfg.saved["script"] != cfg.script:
-        refuse(
-            f"--load: {folder} was trained by {cfg.saved['script']}.py; load it with that script"
-        )
-    types = setting_types(type(cfg))
-    kept = {name: value for name, value in cfg.saved["config"].items() if name in types}
-    kept = {name: kept[name] for name in kept.keys() - {"load", "out", "render", "device"}}
-    free = set(setting_types(Settings)) - {"env_name", "env_kwargs"}
-    for name in given.keys() - free:
-        if given[name] != (used := kept.get(name, getattr(cfg, name))):
-            refuse(f"--load: {folder} was trained with --{name} {used}; leave that flag out")
-    cfg.trains = False
-    for name in given.keys() & LENGTHS:
-        done = cfg.saved["episodes" if name == "train_eps" else "steps"]
+def saved_settings(cfg: Settings) -> dict[str, Any]:
+    """Read the run into cfg.saved, see whether it is to go on, and return the settings it keeps."""
+    given, saved = chosen(cfg), read_result(str(cfg.load))
+    if saved["script"] != cfg.script:
+        refuse(f"--load: {cfg.load} was trained by {saved['script']}.py; load it with that script")
+    names = values(cfg).keys() - {"load", "out", "render", "device"}
+    kept = {name: value for name, value in saved["config"].items() if name in names}
+    for name in given.keys() - (Settings.__annotations__.keys() - {"env_name", "env_kwargs"}):
+        if given[name] != (used := kept.get(name, getattr(type(cfg), name))):
+            refuse(f"--load: {cfg.load} was trained with --{name} {used}; leave that flag out")
+    cfg.saved, cfg.trains = saved, False
+    if name := next((name for name in LENGTHS if name in given), None):
+        done = saved["episodes" if name == "train_eps" else "steps"]
         if given[name] < done:
-            refuse(f"--{name} counts from the start, and {folder} is at {done}; give more")
+            refuse(f"--{name} counts from the start, and {cfg.load} is at {done}; give more")
         cfg.trains = given[name] > done
-    cfg.given = set(cfg.saved.get("given", [])) - {"load", "out", "render", "device", *LENGTHS}
-    if cfg.trains and cfg.saved["format"] == 1:  # where most validations played far fewer episodes
+    for name in kept.keys() & saved.get("given", []) - given.keys() - set(LENGTHS):
+        setattr(cfg, name, kept[name])
+    if cfg.trains:
+        kept |= {name: Share(s) for name, s in saved.get("shares", {}).items() if name in names}
+        cfg.saved = {k: v for k, v in saved.items() if k != "solved" and not k.startswith("test_")}
+    if cfg.trains and saved["format"] == 1:  # where most validations played far fewer episodes
         del kept["eval_every"], kept["eval_eps"]
-    shares = cfg.saved.get("shares", {}) if cfg.trains else {}
-    return kept | {name: Share(share) for name, share in shares.items() if name in types}
+    return kept
 
 
 def describe(cfg: Settings) -> dict[str, Any]:
-    """The part of result.json that says what was run."""
-    libraries = [
-        sys.modules[name] for name in ("torch", "gymnasium", "numpy") if name in sys.modules
-    ]
+    """A Config as result.json holds it. `saved_settings` is the way back."""
+    config = {name: None if type(v) is Episodes else v for name, v in values(cfg).items()}
+    libraries = filter(None, map(sys.modules.get, ["torch", "gymnasium", "numpy"]))
     return {
         "format": FORMAT,
         "script": cfg.script,
-        "config": cfg.saved.get("config", {}) | dataclasses.asdict(cfg),
+        "config": cfg.saved.get("config", {}) | config,
         "env_kwargs": repr(cfg.env_kwargs),
-        "given": sorted(cfg.given),
+        "given": sorted(chosen(cfg)),
         "shares": cfg.shares if cfg.trains else cfg.saved.get("shares", {}),
         "device": cfg.device,
         "versions": {library.__name__: str(library.__version__) for library in libraries},
     }
 
 
-def save_run(cfg: Settings, result: dict[str, Any], files: Mapping[str, bytes]) -> None:
-    """Write these files, episodes.csv and result.json, if the run has a folder."""
-    result |= describe(cfg)
-    table = io.StringIO()
-    csv.writer(table).writerows([("episode", "step", "return", "length"), *result["episode_log"]])
-    encode = json.JSONEncoder(default=repr, skipkeys=True).encode
-    text = ",\n".join(f' "{key}": {encode(value)}' for key, value in result.items())
-    texts = {"episodes.csv": table.getvalue(), "result.json": f"{{\n{text}\n}}\n"}
-    if cfg.out:
-        write_files(cfg.out, {**files, **{name: text.encode() for name, text in texts.items()}})
-
-
-def write_files(folder: str | Path, files: Mapping[str, bytes]) -> None:
-    """Write all under other names and then rename, so that no death can leave half a file."""
-    drafts = {name: Path(folder, f"{name}.part") for name in files}
-    with refusing(f"cannot save in {folder}", "make room; what it held before is still whole"):
-        try:
-            for name, draft in drafts.items():
-                draft.write_bytes(files[name])
-            for name, draft in drafts.items():
-                draft.replace(Path(folder, name))
-        finally:
-            for draft in drafts.values():
-                draft.unlink(missing_ok=True)
-
-
-@contextlib.contextmanager
-def run_folder(cfg: Settings) -> Iterator[None]:
+def claim_folder(cfg: Settings) -> None:
     """Claim cfg.out, or a new folder under runs/, so that no other run can write there."""
-    if not (cfg.trains or cfg.out):  # a test of a saved run writes nothing unless asked to
-        yield
-        return
     with refusing(f"--out: cannot write in {cfg.out or 'runs'}", "choose another folder"):
         numbers = itertools.count(1)
         while not cfg.out:
-            env_name = re.sub(r"[^\w-]", "_", cfg.env_name)
+            name = re.sub(r"[^\w-]", "_", f"{cfg.script}_{cfg.env_name}_{next(numbers)}")
             with contextlib.suppress(FileExistsError):
-                folder = Path("runs", f"{cfg.script}_{env_name}_{next(numbers)}")
-                folder.mkdir(parents=True)
-                cfg.out = str(folder)
+                Path("runs", name).mkdir(parents=True)
+                cfg.fill_in(out=str(Path("runs", name)))
         Path(cfg.out).mkdir(parents=True, exist_ok=True)
         if any(Path(cfg.out, name).exists() for name in RUN_FILES):
             refuse(f"--out: {cfg.out} already holds a run; choose another folder, or --load it")
-        claim = Path(cfg.out, "episodes.csv")
-        claim.touch(exist_ok=False)
-    try:
-        yield
-    finally:
-        if claim.stat().st_size == 0:  # the run saved nothing, so the folder is free again
-            claim.unlink()
+        Path(cfg.out, "episodes.csv").touch(exist_ok=False)

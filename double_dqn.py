@@ -11,14 +11,16 @@ van Hasselt et al., "Deep Reinforcement Learning with Double Q-learning".
     python double_dqn.py --env_name CartPole-v1 --device cuda
 """
 
-import contextlib
 import copy
 import io
+import json
 import math
 import random
+import re
 import time
+import warnings
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -28,17 +30,18 @@ import numpy as np
 import seaborn as sns
 import torch
 from matplotlib.axes import Axes
+from matplotlib.font_manager import get_font_names
 from torch import Tensor, nn
 
 import common
-from common import BY_TASK, Count, Fraction, NonNegative, Positive, Seed, Share
+from common import BY_TASK, Count, Decay, Fraction, NonNegative, Positive, Seed, Share, Steps
 
 State = np.ndarray  # a flattened observation, (n_states,)
+Step = tuple[State, float, dict[str, Any]]  # s, r and the task's info
 
 # %% Config
 
 
-@dataclass
 class Config(common.Settings):
     """Train for the task's own length, test the last policy, and save a run folder."""
 
@@ -52,10 +55,10 @@ class Config(common.Settings):
     gamma: Fraction = 0.99  # discount factor
     epsilon_start: Fraction = 0.95  # chance of a random action at the start
     epsilon_end: Fraction = BY_TASK  # chance of a random action in the long run
-    epsilon_decay: Positive = BY_TASK  # steps that epsilon takes to fall 63% of the way
+    epsilon_decay: Decay = BY_TASK  # steps that epsilon takes to fall 63% of the way
     lr: Positive = BY_TASK  # Adam's learning rate at the start
     lr_end: NonNegative = 1e-5  # learning rate in the long run; --lr or more keeps it constant
-    lr_decay: Positive = BY_TASK  # steps that the learning rate takes to fall 63% of the way
+    lr_decay: Steps = BY_TASK  # steps that the learning rate takes to fall 63% of the way
     memory_capacity: Count = BY_TASK  # transitions that the replay memory holds
     batch_size: Count = 64  # transitions in one gradient step
     update_every: Count = 4  # environment steps per gradient step
@@ -73,25 +76,17 @@ class QNetwork(nn.Module):
 
     def __init__(self, cfg: Config) -> None:
         super().__init__()
-        self.cfg = cfg
         self.layer1 = nn.Linear(cfg.n_states, cfg.hidden_dim)
         self.layer2 = nn.Linear(cfg.hidden_dim, cfg.hidden_dim)
         self.head = nn.Linear(cfg.hidden_dim, cfg.n_actions)
         # Not in the notes: LayerNorm holds the features at one scale while the targets grow.
         self.norm1 = nn.LayerNorm(cfg.hidden_dim) if cfg.layer_norm else nn.Identity()
         self.norm2 = nn.LayerNorm(cfg.hidden_dim) if cfg.layer_norm else nn.Identity()
-        # Not in the notes: the task's units, so that metres or millimetres make no difference.
-        # They are not learned; `measure_units` sets them once.
-        self.centre = nn.Buffer(torch.zeros(cfg.n_states))
-        self.stretch = nn.Buffer(torch.ones(cfg.n_states))
-        self.reward_size = nn.Buffer(torch.ones(()))
 
     def forward(self, states: Tensor) -> Tensor:
-        x = (states - self.centre) * self.stretch if self.cfg.stretch else states  # (B, n_states)
-        x = self.norm1(self.layer1(x)).relu()  # (B, hidden_dim)
+        x = self.norm1(self.layer1(states)).relu()  # (B, hidden_dim)
         x = self.norm2(self.layer2(x)).relu()  # (B, hidden_dim)
-        q = self.head(x)  # (B, n_actions)
-        return q * self.reward_size if self.cfg.stretch else q
+        return self.head(x)  # (B, n_actions)
 
 
 # %% ReplayBuffer
@@ -136,7 +131,9 @@ class Agent:
     def __init__(self, cfg: Config) -> None:
         self.cfg = cfg
         self.steps = 0  # environment steps so far
-        self.policy_net = QNetwork(cfg).to(cfg.device)  # θ
+        self.episodes = 0
+        self.losses: list[Tensor] = []  # since the last validation
+        self.policy_net = ScaledQNetwork(cfg).to(cfg.device)  # θ: a QNetwork, in the task's units
         self.target_net = copy.deepcopy(self.policy_net)  # θ⁻: a copy, not a second name
         self.memory = ReplayBuffer(cfg)
         # `fused` is only faster. The usual eps would drown the gradients of very small rewards.
@@ -148,7 +145,8 @@ class Agent:
 
     def anneal(self, start: float, end: float, decay: float) -> float:
         """A value that glides from `start` toward `end` as training goes on."""
-        return end + (start - end) * math.exp(-self.steps / decay)
+        elapsed = self.episodes if isinstance(decay, common.Episodes) else self.steps
+        return end + (start - end) * math.exp(-elapsed / decay)
 
     def epsilon(self) -> float:
         return self.anneal(self.cfg.epsilon_start, self.cfg.epsilon_end, self.cfg.epsilon_decay)
@@ -180,45 +178,51 @@ class Agent:
         q = self.policy_net(states).gather(1, actions.unsqueeze(1)).squeeze(1)  # (B,)
         return nn.functional.mse_loss(q, targets)
 
-    def update(self) -> float:
-        """One gradient step on a batch from the memory. Returns its loss."""
-        states, actions, rewards, next_states, terminated = self.memory.sample()
+    def learn(self, *batch: Tensor) -> Tensor:
+        """One gradient step on a batch. Returns its loss."""
+        states, actions, rewards, next_states, terminated = batch
         targets = self.td_target(rewards, next_states, terminated)
         loss = self.loss(states, actions, targets)
-        self.optimizer.param_groups[0]["lr"] = self.learning_rate()
         self.optimizer.zero_grad()
         loss.backward()
         self.optimizer.step()
-        return loss.item()
+        return loss.detach()
+
+    def update(self) -> None:
+        """Learn from a batch of the memory."""
+        self.optimizer.param_groups[0]["lr"] = self.learning_rate()
+        self.losses.append(self.learn(*self.memory.sample()))
 
 
 # %% Training
 
 
-def train(cfg: Config, env: gym.Env[State, int], agent: Agent, record: "Record") -> None:
-    while not record.stopped_by:  # once round for each episode
+def train(cfg: Config, env: gym.Env, agent: Agent) -> Iterator[Step]:
+    last_step = cfg.train_steps or cfg.step_budget or math.inf
+    while agent.steps < last_step and agent.episodes != cfg.train_eps:
         state, _ = env.reset()
         done = False
-        while not (done or record.stopped_by):
+        while agent.steps < last_step and not done:
             action = agent.sample_action(state)
-            next_state, reward, terminated, truncated, _ = env.step(action)
+            next_state, reward, terminated, truncated, info = env.step(action)
             # Store `terminated` only: a time limit ends the episode, but s' still has a value.
             agent.memory.push(state, action, float(reward), next_state, terminated)
             state = next_state
             done = terminated or truncated
             agent.steps += 1
+            agent.episodes += done
             if agent.steps % cfg.update_every == 0 and len(agent.memory) >= cfg.batch_size:
-                record.losses.append(agent.update())
+                agent.update()
             if agent.steps % cfg.target_update == 0:
                 agent.target_net.load_state_dict(agent.policy_net.state_dict())  # θ⁻ ← θ
-            record.add_step(float(reward), done)  # keeps the curves, and says when to stop
+            yield state, float(reward), info  # to `train_and_record`, which keeps the curves
 
 
 # ==================================================================================================
-# That is all of Double DQN. Below: the task, and testing, drawing and saving what was learned.
+# That is all of Double DQN. Next: this script's defaults, how it sees a task, and what it draws.
 # ==================================================================================================
 
-# %% The task
+# %% Defaults and checks
 
 # A task's row beats the "*" row, and a flag beats both. Share(0.25) is a quarter of the run.
 TASK_DEFAULTS: dict[str, dict[str, Any]] = {
@@ -246,81 +250,181 @@ TASK_DEFAULTS: dict[str, dict[str, Any]] = {
 TASK_DEFAULTS["CartPole-v0"] = TASK_DEFAULTS["CartPole-v1"]
 
 
-def resolve(cfg: Config) -> Config:
-    """The settings as a run would use them, or a one-line refusal."""
-    cfg = common.check_config(cfg, TASK_DEFAULTS)
-    cfg.device = common.usable_device(cfg.device)
-    if cfg.batch_size > cfg.memory_capacity and "memory_capacity" in cfg.given:
+def check_settings(cfg: Config) -> None:
+    if cfg.batch_size > cfg.memory_capacity and "memory_capacity" in common.chosen(cfg):
         common.refuse("--batch_size is larger than --memory_capacity; change one of them")
-    cfg.memory_capacity = max(cfg.memory_capacity, cfg.batch_size)
+    cfg.fill_in(memory_capacity=max(cfg.memory_capacity, cfg.batch_size))
     width = cfg.n_states + cfg.hidden_dim + cfg.n_actions
     network = 48 * width * (cfg.hidden_dim + cfg.batch_size)  # bytes, with copies and gradients
     memory = cfg.memory_capacity * (8 * cfg.n_states + 64)
     common.check_fits_in_ram({"--memory_capacity": memory, "--hidden_dim, --batch_size": network})
-    return cfg
+
+
+# %% How it sees a task
 
 
 def make_env(cfg: Config, render_mode: str | None = None) -> gym.Env:
     """The task, with flat observations (one-hot where discrete) and actions counted from 0."""
-    options: dict[str, Any] = {"render_mode": render_mode} if render_mode else {}
-    env = gym.make(cfg.env_name, cfg.ep_max_steps, **options, **cfg.env_kwargs or {})
-    if first := int(getattr(env.action_space, "start", 0)):
-        actions: gym.Space = gym.spaces.Discrete(cfg.n_actions)
-        env = gym.wrappers.TransformAction(env, lambda action: action + first, actions)
-    return gym.wrappers.FlattenObservation(gym.wrappers.TransformReward(env, common.finite))
+    task = Task(cfg, render_mode)
+    if not isinstance(task.action_space, gym.spaces.Discrete):
+        kind = type(task.action_space).__name__
+        common.refuse(f"{cfg.env_name} has {kind} actions, but max Q needs Discrete ones")
+    return gym.wrappers.FlattenObservation(task)
 
 
-def random_play(cfg: Config, env: gym.Env) -> Iterator[tuple[State, float, bool]]:
-    """(s, r, terminated) for 1,000 random steps, or for up to 10,000 until one of them pays."""
+def random_action(cfg: Config, rng: random.Random) -> int:
+    return rng.randrange(cfg.n_actions)
+
+
+class ScaledQNetwork(QNetwork):
+    """Not in the notes: with the task's units, metres or millimetres make no difference."""
+
+    def __init__(self, cfg: Config) -> None:
+        super().__init__(cfg)
+        self.scaled = cfg.stretch
+        # These are not learned. `measure_units` sets them.
+        self.centre = nn.Buffer(torch.zeros(cfg.n_states))
+        self.stretch = nn.Buffer(torch.ones(cfg.n_states))
+        self.reward_size = nn.Buffer(torch.ones(()))
+
+    def forward(self, states: Tensor) -> Tensor:
+        if not self.scaled:
+            return super().forward(states)
+        return super().forward((states - self.centre) * self.stretch) * self.reward_size
+
+
+def measure_units(agent: Agent, steps: list[Step]) -> None:
+    """Scale what these steps saw to within ±1, as one-hots are, and the usual reward to 1."""
+    net = agent.policy_net
+    states = agent.tensor(np.array([state for state, _, _ in steps]))
+    net.centre.copy_(states.cpu().median(dim=0).values)
+    spread = (states - net.centre).abs().amax(dim=0)
+    common.finite(spread.sum().item(), "an observation")
+    net.stretch.copy_(torch.where(spread > 0, 1 / spread, 1))
+    # Rare rewards add up to less, so they count for less; but none is over 100 times the size.
+    paid = [abs(reward) for _, reward, _ in steps if reward] or [1]
+    size = max(float(np.median(paid)) * max(len(paid) / len(steps), 0.1), max(paid) / 100)
+    net.reward_size.fill_(size)
+
+
+def prepare(agent: Agent, env: gym.Env) -> None:
+    """Just before training: a new agent measures the task's units."""
+    if agent.cfg.stretch and not agent.cfg.load:
+        steps = list(random_play(agent.cfg, env, 1000))
+        if not any(reward for _, reward, _ in steps):
+            steps = list(random_play(agent.cfg, env, 10_000))
+        measure_units(agent, steps)
+    agent.target_net.load_state_dict(agent.policy_net.state_dict())
+
+
+def restore(agent: Agent, weights: dict[str, Tensor]) -> None:
+    """Take the weights of a saved run, in any format."""
+    if agent.cfg.saved["format"] == 1:
+        weights |= {"centre": torch.zeros(agent.cfg.n_states), "reward_size": torch.ones(())}
+    agent.policy_net.load_state_dict(weights)
+    agent.target_net.load_state_dict(weights)
+
+
+# %% What it measures and draws
+
+
+def gauges(agent: Agent) -> dict[str, float]:
+    """What each progress line shows, and result.json keeps, besides the scores."""
+    return {"epsilon": agent.epsilon()}
+
+
+@torch.no_grad()
+def measure_lesson(agent: Agent, state: State) -> dict[str, float]:
+    """What the network promises in this state. A validation sets that against what is earned."""
+    return {"predicted_q": agent.policy_net(agent.tensor(state)).max().item()}
+
+
+@torch.no_grad()
+def plot_lesson(ax: Axes, agent: Agent, result: dict, states: np.ndarray, names: list[str]) -> None:
+    """The agent follows whichever line is on top."""
+    q = agent.policy_net(agent.tensor(states[:100])).cpu().numpy()
+    ax.plot(q, ".-", linewidth=1, label=names)
+    ax.set(title="Q of each action, along a test episode", xlabel="step", ylabel="Q")
+
+
+# ==================================================================================================
+# The rest is the same in every deep script, to the byte: it checks, tests, saves and draws a run.
+# ==================================================================================================
+
+# %% The task
+
+
+class Task(gym.Wrapper):
+    """The registered task, with our step limit. An episode's last info holds all its rewards."""
+
+    def __init__(self, cfg: Config, render_mode: str | None = None) -> None:
+        options: dict[str, Any] = {"render_mode": render_mode} if render_mode else {}
+        super().__init__(
+            gym.make(cfg.env_name, cfg.ep_max_steps, **options, **cfg.env_kwargs or {})
+        )
+        self.first_action = int(getattr(self.action_space, "start", 0))
+
+    def reset(self, **options: Any) -> tuple[Any, dict[str, Any]]:
+        self.rewards: list[float] = []
+        return self.env.reset(**options)
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        state, reward, terminated, truncated, info = self.env.step(self.first_action + action)
+        self.rewards.append(common.finite(float(reward), "a reward"))
+        if terminated or truncated:
+            ending = {"terminated": terminated, "cut_off": not terminated}
+            info = info | ending | {"episode_rewards": self.rewards}
+        return state, self.rewards[-1], bool(terminated), bool(truncated), info
+
+
+def random_play(cfg: Config, env: gym.Env, count: int) -> Iterator[Step]:
     rng = random.Random(cfg.seed)
     state, _ = env.reset(seed=common.episode_seeds(cfg, "random play", 1)[0])
-    paid = False
-    for step in range(1, 10_001):
-        next_state, reward, terminated, truncated, _ = env.step(rng.randrange(cfg.n_actions))
-        yield state, float(reward), terminated
+    for _ in range(count):
+        next_state, reward, terminated, truncated, info = env.step(random_action(cfg, rng))
+        yield state, float(reward), info
         state = env.reset()[0] if terminated or truncated else next_state
-        paid = paid or reward != 0
-        if paid and step >= 1000:
-            return
 
 
-def measure_units(agent: Agent, env: gym.Env) -> None:
-    """Scale what random play sees to within ±1, as one-hots are, and the usual reward to 1."""
-    seen, rewards, _ = zip(*random_play(agent.cfg, env), strict=True)
-    states = torch.tensor(np.array(seen), dtype=torch.float32)
-    centre = states.median(dim=0).values
-    spread = (states - centre).abs().amax(dim=0)
-    common.finite(spread.sum(), "an observation")
-    # Rare rewards add up to less, so they count for less; but none is over 100 times the size.
-    paid = [abs(reward) for reward in rewards if reward] or [1]
-    size = max(float(np.median(paid)) * max(len(paid) / len(rewards), 0.1), max(paid) / 100)
-    for net in agent.policy_net, agent.target_net:
-        net.centre.copy_(centre)
-        net.stretch.copy_(torch.where(spread > 0, 1 / spread, 1))
-        net.reward_size.fill_(size)
+def check_task(cfg: Config) -> None:
+    """Try one step, so that a task which cannot work is refused before any training."""
+    cure = "check --env_kwargs" if cfg.env_kwargs else "install what it needs, or pick another"
+    with common.refusing(f"{cfg.env_name} does not start", cure):
+        env = Task(cfg).env
+    cure = """unlike in the old gym API, reset(seed=, options=) must return (observation, info), and
+        step (observation, reward, terminated, truncated, info)"""
+    with env, common.refusing(f"{cfg.env_name} fails on its first step", cure):
+        _, _ = env.reset(seed=0)
+        _, _, _, _, _ = env.step(env.action_space.sample())
+    if cfg.render and "human" not in env.metadata.get("render_modes", []):
+        common.refuse(f"--render: {cfg.env_name} cannot draw itself; leave the flag out")
+
+
+def resolve(cfg: Config) -> Config:
+    """The settings as a run would use them, or a one-line refusal."""
+    cfg = common.check_config(cfg, TASK_DEFAULTS)
+    cfg.fill_in(device=common.usable_device(cfg.device))
+    with warnings.catch_warnings(action="ignore"):  # the run's own copy of the task will give them
+        check_task(cfg)
+        with make_env(cfg) as env:
+            cfg.n_states = gym.spaces.flatdim(env.observation_space)
+            cfg.n_actions = gym.spaces.flatdim(env.action_space)
+        check_settings(cfg)
+    return cfg
 
 
 # %% Testing
 
 
-@dataclass
-class Episode:
-    states: list[State]
-    rewards: list[float]
-    cut_off: bool  # ended by the step limit, not by the task
-
-
-def play(agent: Agent, env: gym.Env, purpose: str, count: int) -> Iterator[Episode]:
-    """Greedy episodes. Each purpose has its own seeds, so the test meets nothing seen before."""
+def play(agent: Agent, env: gym.Env, purpose: str, count: int) -> Iterator[tuple[list, list, bool]]:
+    """Greedy episodes, as (states, rewards, cut off). Each purpose has its own seeds."""
     for seed in common.episode_seeds(agent.cfg, purpose, count):
-        states = [env.reset(seed=seed)[0]]
-        rewards = []
-        terminated = truncated = False
-        while not (terminated or truncated):
-            state, reward, terminated, truncated, _ = env.step(agent.predict_action(states[-1]))
+        state, info = env.reset(seed=seed)
+        states = [state]
+        while "episode_rewards" not in info:
+            state, _, _, _, info = env.step(agent.predict_action(state))
             states.append(state)
-            rewards.append(float(reward))
-        yield Episode(states, rewards, cut_off=not terminated)
+        yield states, info["episode_rewards"], info["cut_off"]
 
 
 def noise_of(returns: list[float]) -> float:
@@ -335,12 +439,12 @@ def is_solved(cfg: Config, score: float, cut_off: int) -> bool | None:
     return score >= cfg.reward_threshold or math.isclose(score, cfg.reward_threshold, rel_tol=1e-6)
 
 
-def test(cfg: Config, env: gym.Env, agent: Agent) -> dict[str, Any]:
+def test(cfg: Config, env: gym.Env, agent: Agent, purpose: str = "test") -> dict[str, Any]:
     started = time.perf_counter()
     returns, cut_off = [], 0
-    for episode in play(agent, env, "test", cfg.test_eps):
-        returns.append(sum(episode.rewards))
-        cut_off += episode.cut_off
+    for _, rewards, was_cut in play(agent, env, purpose, cfg.test_eps):
+        returns.append(sum(rewards))
+        cut_off += was_cut
     return {
         "test_returns": returns,
         "test_cut_off": cut_off,
@@ -349,105 +453,100 @@ def test(cfg: Config, env: gym.Env, agent: Agent) -> dict[str, Any]:
     }
 
 
-@torch.no_grad()
-def measure_lesson(agent: Agent, episodes: list[Episode]) -> dict[str, float]:
-    """What the network promised at the start of these episodes, and what they really earned."""
-    q = agent.policy_net(agent.tensor(np.array([episode.states[0] for episode in episodes])))
-    earned = [sum(agent.cfg.gamma**t * r for t, r in enumerate(e.rewards)) for e in episodes]
-    return {"predicted_q": q.amax(dim=1).mean().item(), "real_return": float(np.mean(earned))}
+def validate(agent: Agent, env: gym.Env, result: dict[str, Any]) -> bool:
+    """Play greedily for a quarter as many steps as were trained. Returns whether that is solved."""
+    cfg, started = agent.cfg, time.perf_counter()
+    rows, returns, played, cut_off = [], [], 0, 0
+    for states, rewards, was_cut in play(
+        agent, env, f"validation {agent.steps}", cfg.eval_eps or 20
+    ):
+        earned = sum(cfg.gamma**t * reward for t, reward in enumerate(rewards))
+        rows.append(measure_lesson(agent, states[0]) | {"real_return": earned})
+        returns.append(sum(rewards))
+        played += len(rewards)
+        cut_off += was_cut
+        solved = is_solved(cfg, float(np.mean(returns)) - noise_of(returns), cut_off)
+        if played >= cfg.eval_every / 4 and not (cfg.eval_eps or (cfg.step_budget and solved)):
+            break
+    means = {key: float(np.mean([row[key] for row in rows])) for key in rows[0]}
+    loss = torch.stack(agent.losses).mean().item() if agent.losses else None
+    result["lesson"].append({"step": agent.steps, **means, "loss": loss})
+    result["validation"].append((agent.steps, float(np.mean(returns))))
+    if solved:
+        result["solved_at_step"] = result["solved_at_step"] or agent.steps
+    result["validation_seconds"] += time.perf_counter() - started
+    return bool(solved)
 
 
 # %% Keeping the record
 
 
-class Record:
-    """Follows a run: logs its episodes, validates and saves it now and then, and ends it."""
+def train_and_record(agent: Agent, env: gym.Env, validation_env: gym.Env, result: dict) -> str:
+    """Run `train`, log its episodes, and check in now and then. Returns why it stopped."""
+    cfg, log = agent.cfg, result["episode_log"]
+    started = time.perf_counter() - result["train_seconds"]
+    interval = cfg.eval_every or 5000
 
-    def __init__(self, agent: Agent, validation_env: gym.Env) -> None:
-        self.cfg, self.agent, self.env = agent.cfg, agent, validation_env
-        self.result: dict[str, Any] = {"episode_log": [], "validation": [], "lesson": []}
-        self.result |= {"solved_at_step": None, "validation_seconds": 0, "save_seconds": 0}
-        for key, value in self.cfg.saved.items():
-            if not (self.cfg.trains and key.startswith("test_") or key == "solved"):
-                self.result[key] = value  # more training would make the old test stale
-        self.started = time.perf_counter() - self.result.get("train_seconds", 0)
-        self.rewards: list[float] = []  # of the episode under way
-        self.losses: list[float] = []  # since the last validation
-        self.stopped_by = ""
+    def check_in() -> bool:
+        solved = cfg.eval_every and validate(agent, validation_env, result)
+        agent.losses.clear()
+        result["train_seconds"] = time.perf_counter() - started
+        # Saving waits if it has taken 4% of the time, as a huge log saved often would.
+        if result["save_seconds"] < 0.2 + 0.04 * result["train_seconds"]:
+            save(agent, result)
+        print(progress(agent, result), flush=True)
+        return bool(solved and cfg.step_budget)
 
-    def add_step(self, reward: float, done: bool) -> None:
-        cfg, steps, log = self.cfg, self.agent.steps, self.result["episode_log"]
-        self.rewards.append(reward)
-        if done:
-            log.append((len(log) + 1, steps, sum(self.rewards), len(self.rewards)))
-            self.rewards = []
-            if cfg.train_eps:  # then ε goes by the share of the episodes that is done
-                likely_steps = steps * cfg.train_eps / len(log)
-                for name in cfg.shares.keys() - {"lr_decay", "eval_every"}:
-                    setattr(cfg, name, math.ceil(cfg.shares[name] * likely_steps))
-        if steps == cfg.train_steps or len(log) == cfg.train_eps:
-            self.stopped_by = "the length asked for"
-        elif steps == cfg.step_budget:
-            self.stopped_by = "the step budget"
-        if self.stopped_by or steps % (cfg.eval_every or 5000) == 0:
-            scores = self.validate() if cfg.eval_every else ""
-            # Saving waits if it has taken 4% of the time, as a huge log saved often would.
-            if self.result["save_seconds"] < 0.2 + 0.04 * (time.perf_counter() - self.started):
-                self.save()
-            length = cfg.train_steps or cfg.step_budget or f"{cfg.train_eps} episodes"
-            print(f"step {steps} of {length}{scores}", flush=True)
-
-    def validate(self) -> str:
-        """Play greedily for a quarter as many steps as were trained, or --eval_eps episodes."""
-        cfg, steps, started = self.cfg, self.agent.steps, time.perf_counter()
-        episodes, returns, cut_off, played = [], [], 0, 0
-        for episode in play(self.agent, self.env, f"validation {steps}", cfg.eval_eps or 20):
-            episodes.append(episode)
-            returns.append(sum(episode.rewards))
-            cut_off += episode.cut_off
-            played += len(episode.rewards)
-            solved = is_solved(cfg, float(np.mean(returns)) - noise_of(returns), cut_off)
-            if played >= cfg.eval_every / 4 and not (cfg.eval_eps or (cfg.step_budget and solved)):
-                break  # but a validation that could end the run plays all its episodes
-        row = measure_lesson(self.agent, episodes)
-        loss = float(np.mean(self.losses)) if self.losses else None
-        self.losses = []
-        self.result["lesson"].append({"step": steps, **row, "loss": loss})
-        self.result["validation"].append((steps, float(np.mean(returns))))
-        self.result["validation_seconds"] += time.perf_counter() - started
-        if solved:
-            self.result["solved_at_step"] = self.result["solved_at_step"] or steps
-            self.stopped_by = "validation" if cfg.step_budget else self.stopped_by
-        return f": return {np.mean(returns):.4g}, loss {loss or 0:.3g}, Q {row['predicted_q']:.4g}"
-
-    def save(self) -> None:
-        started = time.perf_counter()
-        weights = {name: w.cpu() for name, w in self.agent.policy_net.state_dict().items()}
-        size = sum(weight.square().sum().item() for weight in weights.values())
-        common.finite(size, "the network", "lower --lr, or look for NaN in the observations")
-        if self.cfg.trains:
-            self.result |= {
-                "steps": self.agent.steps,
-                "best_step": self.agent.steps,  # the policy kept is the last
-                "episodes": len(self.result["episode_log"]),
-                "stopped_by": self.stopped_by or "an interruption",  # true if this save is the last
-                "train_seconds": started - self.started,
-            }
-        model = io.BytesIO()
-        torch.save(weights, model)
-        common.save_run(self.cfg, self.result, {"model.pt": model.getvalue()})
-        self.result["save_seconds"] += time.perf_counter() - started
+    env.reset(seed=common.episode_seeds(cfg, f"training {agent.steps}", 1)[0])  # only once
+    try:
+        for _, _, info in train(cfg, env, agent):
+            if rewards := info.get("episode_rewards"):
+                log.append((len(log) + 1, agent.steps, sum(rewards), len(rewards)))
+            if agent.steps % interval == 0 and check_in():
+                return "validation"
+        if agent.steps % interval and check_in():
+            return "validation"
+    except KeyboardInterrupt:
+        return "Ctrl-C"
+    return "the step budget" if cfg.step_budget else "the length asked for"
 
 
-def load(cfg: Config, agent: Agent) -> None:
-    path = Path(str(cfg.load), "model.pt")
-    with common.refusing(f"--load: {path} is missing or damaged", "train that run again"):
-        weights = torch.load(path, "cpu", weights_only=True)
-        if cfg.saved["format"] == 1:  # which measured neither of these
-            weights |= {"centre": torch.zeros(cfg.n_states), "reward_size": torch.ones(())}
-        agent.policy_net.load_state_dict(weights)
-        agent.target_net.load_state_dict(weights)
-    agent.steps = cfg.saved["steps"]
+def progress(agent: Agent, result: dict[str, Any]) -> str:
+    shown = gauges(agent)
+    if agent.cfg.eval_every:
+        (_, score), row = result["validation"][-1], result["lesson"][-1]
+        shown |= {"greedy return": score, "Q": row["predicted_q"], "earned": row["real_return"]}
+    scores = ", ".join(f"{name} {value:.4g}" for name, value in shown.items())
+    return f"step {agent.steps}, episode {agent.episodes}: {scores}"
+
+
+def save(agent: Agent, result: dict[str, Any]) -> None:
+    started = time.perf_counter()
+    result |= common.describe(agent.cfg)
+    if agent.cfg.trains:  # the policy kept is the last
+        result |= {"steps": agent.steps, "best_step": agent.steps, **gauges(agent)}
+        result["episodes"] = len(result["episode_log"])
+    weights = {name: weight.cpu() for name, weight in agent.policy_net.state_dict().items()}
+    size = sum(weight.square().sum().item() for weight in weights.values())
+    common.finite(size, "the network", "lower --lr, or look for NaN in the observations")
+    torch.save(weights, model := io.BytesIO())
+    rows = [("episode", "step", "return", "length"), *result["episode_log"]]
+    table = "".join(f"{','.join(map(str, row))}\r\n" for row in rows)
+    encode = json.JSONEncoder(default=repr, skipkeys=True).encode
+    keys = ",\n".join(f' "{key}": {encode(value)}' for key, value in result.items())
+    files = {"result.json": f"{{\n{keys}\n}}\n".encode(), "model.pt": model.getvalue()}
+    if agent.cfg.out:
+        write_files(agent.cfg.out, files | {"episodes.csv": table.encode()})
+    result["save_seconds"] += time.perf_counter() - started
+
+
+def write_files(folder: str, files: dict[str, bytes]) -> None:
+    """Write all under other names and then rename, so that no death can leave half a file."""
+    with common.refusing(f"cannot save in {folder}", "make room; what it held is still whole"):
+        for name, data in files.items():
+            Path(folder, f"{name}.part").write_bytes(data)
+        for name in files:
+            Path(folder, f"{name}.part").replace(Path(folder, name))
 
 
 # %% Plotting
@@ -464,13 +563,11 @@ ACTION_NAMES = {
 
 
 def plot_curves(axes: dict[str, Axes], cfg: Config, result: dict[str, Any]) -> None:
-    returns = [total for _, _, total, _ in result["episode_log"]]
-    steps = [step for _, step, _, _ in result["episode_log"]]
+    _, steps, returns, _ = np.reshape(result["episode_log"], (-1, 4)).T
     smoothed = common.smooth(returns, max(0.9, 1 - 50 / (len(returns) + 1)))  # more if it is long
-    ax = axes["training"]
-    ax.plot(steps, returns, color="C0", alpha=0.25, label="each episode")
-    ax.plot(steps, smoothed, color="C0", label="smoothed")
-    ax.set(title="Training (exploring)", xlabel="step", ylabel="return")
+    axes["training"].plot(steps, returns, color="C0", alpha=0.25, label="each episode")
+    axes["training"].plot(steps, smoothed, color="C0", label="smoothed")
+    axes["training"].set(title="Training (exploring)", xlabel="step", ylabel="return")
 
     ax = axes["validation"]
     mean, deviation = np.mean(result["test_returns"]), np.std(result["test_returns"])
@@ -480,18 +577,14 @@ def plot_curves(axes: dict[str, Axes], cfg: Config, result: dict[str, Any]) -> N
         ax.axhline(cfg.reward_threshold, color="C2", linestyle="--", label="threshold")
     ax.set(title=f"Greedy: test {mean:.4g} ± {deviation:.3g}", xlabel="step", ylabel="return")
 
-    plot_rows(
-        axes["q"], result, {"predicted_q": "predicted: max Q", "real_return": "earned: Σ γᵗ r"}
-    )
+    plot_rows(axes["q"], result, predicted_q="predicted: max Q", real_return="earned: Σ γᵗ r")
     axes["q"].set(title="Does Q tell the truth?", ylabel="value of the first state")
-    plot_rows(axes["loss"], result, {"loss": "mean since the validation before"})
-    for name in "training", "validation", "q", "loss":
-        axes[name].locator_params("x", nbins=4)
+    plot_rows(axes["loss"], result, loss="mean since the validation before")
     any_loss = any(row.get("loss") for row in result["lesson"])
     axes["loss"].set(title="Loss", yscale="log" if any_loss else "linear")
 
 
-def plot_rows(ax: Axes, result: dict[str, Any], labels: dict[str, str]) -> None:
+def plot_rows(ax: Axes, result: dict[str, Any], **labels: str) -> None:
     """A line for each of these things that were measured at the validations."""
     for key, label in labels.items():
         rows = [(row["step"], row[key]) for row in result["lesson"] if row.get(key) is not None]
@@ -499,60 +592,52 @@ def plot_rows(ax: Axes, result: dict[str, Any], labels: dict[str, str]) -> None:
     ax.set_xlabel("step")
 
 
-@torch.no_grad()
-def plot_lesson(ax: Axes, agent: Agent, result: dict, states: np.ndarray, names: list[str]) -> None:
-    """The agent follows whichever line is on top."""
-    q = agent.policy_net(agent.tensor(states[:100])).cpu().numpy()
-    ax.plot(q, ".-", linewidth=1, label=names)
-    ax.set(title="Q of each action, along a test episode", xlabel="step", ylabel="Q")
-
-
-@torch.no_grad()
 def plot_grid(ax: Axes, agent: Agent, task: Any, states: np.ndarray, arrows: list[str]) -> None:
     """The greedy action in each cell, coloured by its Q, and the route of one test episode."""
     shape = task.desc.shape if hasattr(task, "desc") else task.shape
-    q = agent.policy_net(agent.tensor(np.eye(agent.cfg.n_states))).cpu().numpy()
+    cells = np.eye(agent.cfg.n_states)
+    q = [measure_lesson(agent, cell)["predicted_q"] for cell in cells]
+    moves = np.reshape([arrows[agent.predict_action(cell)] for cell in cells], shape)
     outcomes = [outcome for cell in task.P.values() for move in cell.values() for outcome in move]
     walkable = [cell for _, cell, _, terminated in outcomes if not terminated]
-    values = np.where(np.isin(range(len(q)), walkable), q.max(axis=1), np.nan).reshape(shape)
-    moves = np.take(arrows, q.argmax(axis=1)).reshape(shape)
+    values = np.where(np.isin(range(len(q)), walkable), q, np.nan).reshape(shape)
     sns.heatmap(values, annot=moves, fmt="", cmap="Blues", linewidths=0.5, ax=ax)
     rows, columns = np.unravel_index(states.argmax(axis=1), shape)
     ax.plot(columns + 0.5, rows + 0.5, color="C1", linewidth=7, alpha=0.5, label="a test episode")
     ax.set(title="The greedy action and its Q", facecolor="0.4", xticks=[], yticks=[])
 
 
+def style() -> Any:
+    """Seaborn's white grid, in the user's own fonts, with Greek and any Chinese ones."""
+    chinese = sorted(filter(re.compile("CJK|Hei|PingFang|Source Han").search, get_font_names()))
+    fonts = {"font.family": [*plt.rcParams["font.family"], "DejaVu Sans", *chinese]}
+    return sns.axes_style("whitegrid", fonts | {"font.sans-serif": plt.rcParams["font.sans-serif"]})
+
+
 def plot(cfg: Config, agent: Agent, result: dict[str, Any]) -> None:
     with make_env(cfg) as env:
-        states = np.array(next(play(agent, env, "test", 1)).states)
+        states = np.array(next(play(agent, env, "test", 1))[0])
     names = ACTION_NAMES.get(type(env.unwrapped).__name__, [])
     if len(names) != cfg.n_actions:
         names = [f"action {action}" for action in range(cfg.n_actions)]
     grid = "↑" in names and cfg.n_states == len(getattr(env.unwrapped, "P", []))
-    layout: Any = [
-        ["training", "validation", "q"],
-        ["loss", "lesson", "grid" if grid else "lesson"],
-    ]
-    with sns.axes_style("whitegrid", common.fonts()):
-        figure, axes = plt.subplot_mosaic(layout, figsize=(13, 7.5), layout="constrained")
-        figure.suptitle(
-            f"{cfg.algorithm_name} on {cfg.env_name}, seed {cfg.seed}", parse_math=False
-        )
-        plot_curves(axes, cfg, result)
-        plot_lesson(axes["lesson"], agent, result, states[:-1], names)
-        if grid:
-            plot_grid(axes["grid"], agent, env.unwrapped, states, names)
-        for ax in axes.values():
-            handles, labels = ax.get_legend_handles_labels()
-            below: dict = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.17), "frameon": False}
-            ax.legend(handles[:8], labels[:8], ncols=4, columnspacing=1, **below)
-        picture = io.BytesIO()
-        figure.savefig(picture, format="png")
-        common.write_files(str(cfg.out), {"curves.png": picture.getvalue()})
-        if plt.isinteractive():  # in a notebook
-            plt.show()
-        else:
-            plt.close(figure)
+    layout: Any = ["training", "validation", "q"], ["loss", "lesson", "grid" if grid else "lesson"]
+    figure, axes = plt.subplot_mosaic(layout, figsize=(13, 7.5), layout="constrained")
+    figure.suptitle(f"{cfg.algorithm_name} on {cfg.env_name}, seed {cfg.seed}", parse_math=False)
+    plot_curves(axes, cfg, result)
+    plot_lesson(axes["lesson"], agent, result, states[:-1], names)
+    if grid:
+        plot_grid(axes["grid"], agent, env.unwrapped, states, names)
+    below: dict = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.17), "frameon": False}
+    for ax in axes.values():
+        ax.locator_params("x", nbins=4)
+        ax.legend(handles=ax.get_legend_handles_labels()[0][:8], ncols=4, columnspacing=1, **below)
+    figure.savefig(picture := io.BytesIO(), format="png")
+    write_files(str(cfg.out), {"curves.png": picture.getvalue()})
+    if plt.isinteractive():  # in a notebook
+        plt.show()
+    else:
+        plt.close(figure)
 
 
 # %% A whole run
@@ -564,26 +649,25 @@ def run(cfg: Config) -> tuple[Agent, dict[str, Any]]:
     common.all_seed(cfg.seed)
     torch.set_num_threads(1)  # on matrices this small, more threads only wait for each other
     agent = Agent(cfg)
-    with make_env(cfg) as env, make_env(cfg) if cfg.eval_every else env as validation_env:
-        if cfg.load:
-            load(cfg, agent)
-        elif cfg.stretch:
-            measure_units(agent, env)
-        with common.run_folder(cfg):
-            print(*(f"{name:>16}  {value}" for name, value in asdict(cfg).items()), sep="\n")
-            print(f"States: {cfg.n_states}, actions: {cfg.n_actions}")
-            record = Record(agent, validation_env)
-            record.save()
-            if cfg.trains:
-                env.reset(seed=common.episode_seeds(cfg, f"training {agent.steps}", 1)[0])  # once
-                try:
-                    train(cfg, env, agent, record)
-                except KeyboardInterrupt:
-                    record.stopped_by = "Ctrl-C"
-                record.save()
-            record.result |= test(cfg, env, agent)
-            common.save_run(cfg, record.result, {})
-    return agent, record.result
+    result: dict = {"episode_log": [], "validation": [], "lesson": [], "solved_at_step": None}
+    result |= {"train_seconds": 0, "validation_seconds": 0, "save_seconds": 0} | cfg.saved
+    if cfg.load:
+        with common.refusing(f"--load: {cfg.load}'s model.pt is damaged", "train that run again"):
+            restore(agent, torch.load(Path(cfg.load, "model.pt"), "cpu"))
+        agent.steps, agent.episodes = result["steps"], len(result["episode_log"])
+    if cfg.trains or cfg.out:  # a test of a saved run writes nothing unless asked to
+        common.claim_folder(cfg)
+    print(f"{cfg.algorithm_name} on {common.opening(cfg)}")
+    with make_env(cfg) as env:
+        if cfg.trains:
+            prepare(agent, env)
+            result["stopped_by"] = "an interruption"  # true if a save along the way is the last
+            with make_env(cfg) if cfg.eval_every else nullcontext(env) as validation_env:
+                result["stopped_by"] = train_and_record(agent, env, validation_env, result)
+            save(agent, result)
+        result |= test(cfg, env, agent)
+    save(agent, result)
+    return agent, result
 
 
 def summarise(cfg: Config, result: dict[str, Any]) -> None:
@@ -606,14 +690,14 @@ def summarise(cfg: Config, result: dict[str, Any]) -> None:
 @common.one_line_on_ctrl_c()
 def main(cfg: Config) -> tuple[Agent, dict[str, Any]]:
     agent, result = run(cfg)
-    cfg = agent.cfg
-    summarise(cfg, result)
-    if cfg.out:
-        plot(cfg, agent, result)
-    if cfg.render:
+    summarise(agent.cfg, result)
+    if agent.cfg.out:
+        with style():
+            plot(agent.cfg, agent, result)
+    if agent.cfg.render:
         print("Showing the test episodes in a window. Ctrl-C stops.")
-        with contextlib.suppress(KeyboardInterrupt), make_env(cfg, "human") as env:
-            test(cfg, env, agent)
+        with suppress(KeyboardInterrupt), make_env(agent.cfg, "human") as env:
+            test(agent.cfg, env, agent)
     return agent, result
 
 

@@ -12,15 +12,18 @@ Sutton and Barto, "Reinforcement Learning: An Introduction", chapters 5 to 7.
     python tabular_sarsa_qlearning.py --env_name CliffWalking-v1
 """
 
-import contextlib
 import copy
 import io
+import json
 import math
 import random
+import re
 import time
+import warnings
 from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, cast
 
@@ -31,14 +34,14 @@ import seaborn as sns
 from gymnasium import spaces
 from gymnasium.envs.toy_text.utils import categorical_sample
 from matplotlib.axes import Axes
+from matplotlib.font_manager import get_font_names
 
 import common
-from common import BY_TASK, Count, Fraction, Positive, Seed, Share
+from common import BY_TASK, Count, Decay, Fraction, Positive, Seed, Share
 
 # %% Config
 
 
-@dataclass
 class Config(common.Settings):
     """Train each algorithm, test its last policy, save a run folder for each, and compare them."""
 
@@ -56,7 +59,7 @@ class Config(common.Settings):
     exploration: str = "epsilon_greedy"  # epsilon_greedy or boltzmann
     epsilon_start: Fraction = BY_TASK  # chance of a random action at the start
     epsilon_end: Fraction = 0.1  # chance of a random action in the long run
-    epsilon_decay: Positive = BY_TASK  # steps that epsilon takes to fall 63% of the way
+    epsilon_decay: Decay = BY_TASK  # steps that epsilon takes to fall 63% of the way
     temperature: Positive = 1.0  # for boltzmann: high explores, low is nearly greedy
     n_step: Count = 1  # rewards that SARSA adds up before bootstrapping
     bins: Count | None = None  # for each number in a Box (default: 8; integers get a row each)
@@ -70,6 +73,7 @@ class Agent:
     def __init__(self, cfg: Config) -> None:
         self.cfg = cfg
         self.steps = 0  # environment steps so far
+        self.episodes = 0
         n_tables = 2 if cfg.algorithm_name == "double_q" else 1
         self.tables = np.full((n_tables, cfg.n_states, cfg.n_actions), float(cfg.q_init))
         self.visits = np.zeros(self.tables.shape, np.int64)
@@ -86,8 +90,9 @@ class Agent:
         return self.q[state].tolist()
 
     def epsilon(self) -> float:
-        start, end = self.cfg.epsilon_start, self.cfg.epsilon_end
-        return end + (start - end) * math.exp(-self.steps / self.cfg.epsilon_decay)
+        start, end, decay = self.cfg.epsilon_start, self.cfg.epsilon_end, self.cfg.epsilon_decay
+        elapsed = self.episodes if isinstance(decay, common.Episodes) else self.steps
+        return end + (start - end) * math.exp(-elapsed / decay)
 
     def sample_action(self, state: int) -> int:
         """The behaviour policy: the action to take while training."""
@@ -149,16 +154,15 @@ def sarsa(agent: Agent, step: Step) -> None:
 
 # %% Training
 
-Update = Callable[[Agent, Step], None]
 
-
-def train(env: gym.Env[int, int], agent: Agent, update: Update, record: "Record") -> None:
-    while not record.stopped_by:  # once round for each episode
+def train(cfg: Config, env: gym.Env, agent: Agent, update: Callable) -> Iterator[dict]:
+    last_step = cfg.train_steps or cfg.step_budget or math.inf
+    while agent.steps < last_step and agent.episodes != cfg.train_eps:
         state, _ = env.reset()
         action = agent.sample_action(state)
         done = False
-        while not (done or record.stopped_by):
-            next_state, reward, terminated, truncated, _ = env.step(action)
+        while agent.steps < last_step and not done:
+            next_state, reward, terminated, truncated, info = env.step(action)
             next_action = agent.sample_action(next_state)  # a' is drawn once, and then it is taken
             done = terminated or truncated
             step = Step(state, action, float(reward), next_state, next_action, terminated, done)
@@ -166,7 +170,8 @@ def train(env: gym.Env[int, int], agent: Agent, update: Update, record: "Record"
             state = next_state
             action = next_action
             agent.steps += 1
-            record.add_step(step.reward, done)  # keeps the curves, and says when to stop
+            agent.episodes += done
+            yield info  # to `train_and_record`, which keeps the curves
 
 
 # %% Three more methods
@@ -210,10 +215,10 @@ def double_q(agent: Agent, step: Step) -> None:
 
 
 # ==================================================================================================
-# That is all five methods. The rest sets up the task, and tests, draws and saves what was learned.
+# That is all five methods. Next: this script's defaults, how it sees a task, and what it draws.
 # ==================================================================================================
 
-# %% The task
+# %% Defaults and checks
 
 UPDATES = {update.__name__: update for update in (q_learning, sarsa, monte_carlo, double_q)}
 # A task's row beats the "*" row, and a flag beats both. Share(0.05) is a twentieth of the run.
@@ -237,6 +242,21 @@ TASK_DEFAULTS: dict[str, dict[str, Any]] = {
 TASK_DEFAULTS["CartPole-v0"] = TASK_DEFAULTS["CartPole-v1"]
 # For each observation: the range that its bins cover, and their number.
 CARTPOLE_GRID = [(-2.4, 2.4, 3), (-1.5, 1.5, 3), (-0.21, 0.21, 8), (-2.0, 2.0, 8)]
+
+
+def check_settings(cfg: Config) -> None:
+    ways = ["epsilon_greedy", "boltzmann"]
+    cfg.fill_in(exploration=common.choices("exploration", cfg.exploration, ways)[0])
+    if cfg.device != "cpu":
+        print(f"note: a table stays on the CPU, so --device {cfg.device} changes nothing")
+    cfg.fill_in(device="cpu")
+    if cfg.early_stop and cfg.train_steps and not (cfg.load or "train_steps" in common.chosen(cfg)):
+        cfg.fill_in(step_budget=cfg.train_steps, train_steps=None)
+    if cfg.early_stop and not (cfg.step_budget or cfg.load):
+        print("note: an exact length beats --early_stop; give --step_budget to stop once solved")
+
+
+# %% How it sees a task
 
 
 class SlipperyWalk(gym.Env):
@@ -329,15 +349,16 @@ def number_states(space: Any, cfg: Config) -> Numbering:
 
 def make_env(cfg: Config, render_mode: str | None = None) -> gym.Env:
     """The task, with states and actions both counted from 0."""
-    options: dict[str, Any] = {"render_mode": render_mode} if render_mode else {}
-    env = gym.make(cfg.env_name, cfg.ep_max_steps, **options, **cfg.env_kwargs or {})
-    if first := int(getattr(env.action_space, "start", 0)):
-        actions: gym.Space = spaces.Discrete(cfg.n_actions)
-        env = gym.wrappers.TransformAction(env, lambda action: action + first, actions)
-    n_states, row = number_states(env.observation_space, cfg)
-    common.check_fits_in_ram({"--bins, --env_name": 96 * n_states * cfg.n_actions})
-    env = gym.wrappers.TransformObservation(env, row, spaces.Discrete(n_states))
-    return gym.wrappers.TransformReward(env, common.finite)
+    task = Task(cfg, render_mode)
+    if not isinstance(task.action_space, spaces.Discrete):
+        kind = type(task.action_space).__name__
+        common.refuse(f"{cfg.env_name} has {kind} actions, but max Q needs Discrete ones")
+    n_states, row = number_states(task.observation_space, cfg)
+    common.check_fits_in_ram({"--bins, --env_name": 96 * n_states * int(task.action_space.n)})
+    return gym.wrappers.TransformObservation(task, row, spaces.Discrete(n_states))
+
+
+# %% What it measures and draws
 
 
 def value_iteration(env: gym.Env, gamma: float) -> np.ndarray | None:
@@ -358,171 +379,6 @@ def value_iteration(env: gym.Env, gamma: float) -> np.ndarray | None:
             return q
     return None  # at γ = 1 a value can be infinite
 
-
-def resolve(cfg: Config) -> Config:
-    """The settings as a run would use them, or a one-line refusal."""
-    cfg, asked = copy.copy(cfg), asdict(cfg) | common.chosen(cfg)
-    names = common.choices("algorithm_name", asked["algorithm_name"], list(UPDATES))
-    cfg.algorithm_name = " ".join(names)
-    ways = ["epsilon_greedy", "boltzmann"]
-    cfg.exploration = common.choices("exploration", asked["exploration"], ways)[0]
-    cfg = common.check_config(cfg, TASK_DEFAULTS)
-    if common.device_name(cfg.device) != "cpu":
-        print(f"note: a table stays on the CPU, so --device {cfg.device} changes nothing")
-    cfg.device = "cpu"
-    if cfg.early_stop and cfg.train_steps and not (cfg.load or "train_steps" in cfg.given):
-        cfg.step_budget, cfg.train_steps = cfg.train_steps, BY_TASK
-    if cfg.early_stop and not (cfg.step_budget or cfg.load):
-        print("note: an exact length beats --early_stop; give --step_budget to stop once solved")
-    with make_env(cfg) as env:
-        cfg.n_states = spaces.flatdim(env.observation_space)
-    return cfg
-
-
-# %% Testing
-
-
-@dataclass
-class Episode:
-    states: list[int]
-    rewards: list[float]
-    cut_off: bool  # ended by the step limit, not by the task
-
-
-def play(agent: Agent, env: gym.Env, purpose: str, count: int) -> Iterator[Episode]:
-    """Greedy episodes. Each purpose has its own seeds, so the test meets nothing seen before."""
-    for seed in common.episode_seeds(agent.cfg, purpose, count):
-        states = [env.reset(seed=seed)[0]]
-        rewards = []
-        terminated = truncated = False
-        while not (terminated or truncated):
-            state, reward, terminated, truncated, _ = env.step(agent.predict_action(states[-1]))
-            states.append(state)
-            rewards.append(float(reward))
-        yield Episode(states, rewards, cut_off=not terminated)
-
-
-def noise_of(returns: list[float]) -> float:
-    """Two standard errors: how far the mean of these returns may be from the true one."""
-    return 2 * float(np.std(returns)) / math.sqrt(len(returns))
-
-
-def is_solved(cfg: Config, score: float, cut_off: int) -> bool | None:
-    """None if there is no threshold, or if our step limit cut episodes short of their end."""
-    if cfg.reward_threshold is None or (cut_off and not cfg.limit_is_fair):
-        return None
-    return score >= cfg.reward_threshold or math.isclose(score, cfg.reward_threshold, rel_tol=1e-6)
-
-
-def test(cfg: Config, env: gym.Env, agent: Agent) -> dict[str, Any]:
-    started = time.perf_counter()
-    returns, cut_off = [], 0
-    for episode in play(agent, env, "test", cfg.test_eps):
-        returns.append(sum(episode.rewards))
-        cut_off += episode.cut_off
-    return {
-        "test_returns": returns,
-        "test_cut_off": cut_off,
-        "test_route": episode.states,
-        "solved": is_solved(cfg, float(np.mean(returns)), cut_off),
-        "test_seconds": time.perf_counter() - started,
-    }
-
-
-# %% Keeping the record
-
-
-class Record:
-    """Follows a run: logs its episodes, validates and saves it now and then, and ends it."""
-
-    def __init__(self, agent: Agent, validation_env: gym.Env) -> None:
-        self.cfg, self.agent, self.env = agent.cfg, agent, validation_env
-        self.result: dict[str, Any] = {"episode_log": [], "validation": [], "q_error": []}
-        self.result |= {"solved_at_step": None, "validation_seconds": 0, "save_seconds": 0}
-        for key, value in self.cfg.saved.items():
-            if not (self.cfg.trains and key.startswith("test_") or key == "solved"):
-                self.result[key] = value  # more training would make the old test stale
-        self.started = time.perf_counter() - self.result.get("train_seconds", 0)
-        self.q_star = value_iteration(self.env, self.cfg.gamma)
-        self.rewards: list[float] = []  # of the episode under way
-        self.stopped_by = ""
-
-    def add_step(self, reward: float, done: bool) -> None:
-        cfg, steps, log = self.cfg, self.agent.steps, self.result["episode_log"]
-        self.rewards.append(reward)
-        if done:
-            log.append((len(log) + 1, steps, sum(self.rewards), len(self.rewards)))
-            self.rewards = []
-            if cfg.train_eps:  # then ε goes by the share of the episodes that is done
-                likely_steps = steps * cfg.train_eps / len(log)
-                for name in cfg.shares.keys() - {"lr_decay", "eval_every"}:
-                    setattr(cfg, name, math.ceil(cfg.shares[name] * likely_steps))
-        if steps == cfg.train_steps or len(log) == cfg.train_eps:
-            self.stopped_by = "the length asked for"
-        elif steps == cfg.step_budget:
-            self.stopped_by = "the step budget"
-        if self.stopped_by or steps % (cfg.eval_every or 5000) == 0:
-            scores = self.validate() if cfg.eval_every else ""
-            # Saving waits if it has taken 4% of the time, as a huge log saved often would.
-            if self.result["save_seconds"] < 0.2 + 0.04 * (time.perf_counter() - self.started):
-                self.save()
-            length = cfg.train_steps or cfg.step_budget or f"{cfg.train_eps} episodes"
-            print(f"step {steps} of {length}{scores}", flush=True)
-
-    def validate(self) -> str:
-        """Play greedily for a quarter as many steps as were trained, or --eval_eps episodes."""
-        cfg, agent, started = self.cfg, self.agent, time.perf_counter()
-        may_stop = cfg.step_budget and cfg.early_stop is not False
-        returns, cut_off, played = [], 0, 0
-        for episode in play(agent, self.env, f"validation {agent.steps}", cfg.eval_eps or 100):
-            returns.append(sum(episode.rewards))
-            cut_off += episode.cut_off
-            played += len(episode.rewards)
-            solved = is_solved(cfg, float(np.mean(returns)) - noise_of(returns), cut_off)
-            if played >= cfg.eval_every / 4 and not (cfg.eval_eps or (may_stop and solved)):
-                break  # but a validation that could end the run plays all its episodes
-        self.result["validation"].append((agent.steps, float(np.mean(returns))))
-        if self.q_star is not None:  # the mean |Q − Q*|, over what has been learned about so far
-            gaps = np.abs(agent.q_table() - self.q_star)[agent.visits.any(axis=0)]
-            self.result["q_error"].append((agent.steps, float(gaps.sum() / max(len(gaps), 1))))
-        self.result["validation_seconds"] += time.perf_counter() - started
-        if solved:
-            self.result["solved_at_step"] = self.result["solved_at_step"] or agent.steps
-            self.stopped_by = "validation" if may_stop else self.stopped_by
-        return f": return {np.mean(returns):.4g}, Q {max(agent.values(episode.states[0])):.4g}"
-
-    def save(self) -> None:
-        started = time.perf_counter()
-        table, learner = io.BytesIO(), io.BytesIO()
-        np.save(table, self.agent.q_table())
-        np.savez(learner, tables=self.agent.tables, visits=self.agent.visits)
-        files = {"q_table.npy": table.getvalue(), "learner.npz": learner.getvalue()}
-        if self.cfg.trains:
-            self.result |= {
-                "steps": self.agent.steps,
-                "best_step": self.agent.steps,  # the policy kept is the last
-                "episodes": len(self.result["episode_log"]),
-                "stopped_by": self.stopped_by or "an interruption",  # true if this save is the last
-                "train_seconds": started - self.started,
-            }
-        common.save_run(self.cfg, self.result, files)
-        self.result["save_seconds"] += time.perf_counter() - started
-
-
-def load(cfg: Config, agent: Agent) -> None:
-    path = Path(str(cfg.load), "q_table.npy")
-    with common.refusing(f"--load: {path} is missing or damaged", "train that run again"):
-        agent.tables[:] = np.load(path).reshape(agent.q.shape)
-    path = path.with_name("learner.npz")
-    if cfg.saved["format"] > 1:  # format 1 has only the mean table, so α starts afresh
-        with common.refusing(f"--load: {path} is missing or damaged", "train that run again"):
-            learner = np.load(io.BytesIO(path.read_bytes()))
-            agent.tables[:] = learner["tables"]
-            agent.visits[:] = learner["visits"]
-    agent.steps = cfg.saved["steps"]
-
-
-# %% Plotting
 
 Run = tuple[Agent, dict[str, Any]]
 COLOURS = {"q_learning": "C1", "sarsa": "C4", "monte_carlo": "C0", "double_q": "C2"}
@@ -594,13 +450,222 @@ def plot_curves(axes: list[Axes], runs: list[Run]) -> None:
         ax.legend(loc="upper center", bbox_to_anchor=(0.5, -0.22), ncols=2, frameon=False)
 
 
+# ==================================================================================================
+# The rest is housekeeping, much as in dqn.py: it checks, tests, saves and draws a run.
+# ==================================================================================================
+
+# %% The task
+
+
+class Task(gym.Wrapper):
+    """The registered task, with our step limit. An episode's last info holds all its rewards."""
+
+    def __init__(self, cfg: Config, render_mode: str | None = None) -> None:
+        options: dict[str, Any] = {"render_mode": render_mode} if render_mode else {}
+        super().__init__(
+            gym.make(cfg.env_name, cfg.ep_max_steps, **options, **cfg.env_kwargs or {})
+        )
+        self.first_action = int(getattr(self.action_space, "start", 0))
+
+    def reset(self, **options: Any) -> tuple[Any, dict[str, Any]]:
+        self.rewards: list[float] = []
+        return self.env.reset(**options)
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        state, reward, terminated, truncated, info = self.env.step(self.first_action + action)
+        self.rewards.append(common.finite(float(reward), "a reward"))
+        if terminated or truncated:
+            ending = {"terminated": terminated, "cut_off": not terminated}
+            info = info | ending | {"episode_rewards": self.rewards}
+        return state, self.rewards[-1], bool(terminated), bool(truncated), info
+
+
+def check_task(cfg: Config) -> None:
+    """Try one step, so that a task which cannot work is refused before any training."""
+    cure = "check --env_kwargs" if cfg.env_kwargs else "install what it needs, or pick another"
+    with common.refusing(f"{cfg.env_name} does not start", cure):
+        env = Task(cfg).env
+    cure = """unlike in the old gym API, reset(seed=, options=) must return (observation, info), and
+        step (observation, reward, terminated, truncated, info)"""
+    with env, common.refusing(f"{cfg.env_name} fails on its first step", cure):
+        _, _ = env.reset(seed=0)
+        _, _, _, _, _ = env.step(env.action_space.sample())
+    if cfg.render and "human" not in env.metadata.get("render_modes", []):
+        common.refuse(f"--render: {cfg.env_name} cannot draw itself; leave the flag out")
+
+
+def resolve(cfg: Config) -> Config:
+    """The settings as a run would use them, or a one-line refusal."""
+    names = common.choices("algorithm_name", cfg.algorithm_name, list(UPDATES))
+    if "algorithm_name" in common.chosen(cfg):
+        cfg = copy.replace(cfg, algorithm_name=" ".join(names))
+    cfg = common.check_config(cfg, TASK_DEFAULTS)
+    with warnings.catch_warnings(action="ignore"):  # the run's own copy of the task will give them
+        check_task(cfg)
+        with make_env(cfg) as env:
+            cfg.n_states = spaces.flatdim(env.observation_space)
+            cfg.n_actions = spaces.flatdim(env.action_space)
+        check_settings(cfg)
+    return cfg
+
+
+# %% Testing
+
+
+def play(agent: Agent, env: gym.Env, purpose: str, count: int) -> Iterator[tuple[list, list, bool]]:
+    """Greedy episodes, as (states, rewards, cut off). Each purpose has its own seeds."""
+    for seed in common.episode_seeds(agent.cfg, purpose, count):
+        state, info = env.reset(seed=seed)
+        states = [state]
+        while "episode_rewards" not in info:
+            state, _, _, _, info = env.step(agent.predict_action(state))
+            states.append(state)
+        yield states, info["episode_rewards"], info["cut_off"]
+
+
+def noise_of(returns: list[float]) -> float:
+    """Two standard errors: how far the mean of these returns may be from the true one."""
+    return 2 * float(np.std(returns)) / math.sqrt(len(returns))
+
+
+def is_solved(cfg: Config, score: float, cut_off: int) -> bool | None:
+    """None if there is no threshold, or if our step limit cut episodes short of their end."""
+    if cfg.reward_threshold is None or (cut_off and not cfg.limit_is_fair):
+        return None
+    return score >= cfg.reward_threshold or math.isclose(score, cfg.reward_threshold, rel_tol=1e-6)
+
+
+def test(cfg: Config, env: gym.Env, agent: Agent, purpose: str = "test") -> dict[str, Any]:
+    started = time.perf_counter()
+    returns, cut_off = [], 0
+    for route, rewards, was_cut in play(agent, env, purpose, cfg.test_eps):
+        returns.append(sum(rewards))
+        cut_off += was_cut
+    return {
+        "test_returns": returns,
+        "test_cut_off": cut_off,
+        "test_route": route,
+        "solved": is_solved(cfg, float(np.mean(returns)), cut_off),
+        "test_seconds": time.perf_counter() - started,
+    }
+
+
+def validate(agent: Agent, env: gym.Env, result: dict[str, Any], q_star: np.ndarray | None) -> bool:
+    """Play greedily for a quarter as many steps as were trained. Returns whether that is solved."""
+    cfg, started = agent.cfg, time.perf_counter()
+    may_stop = cfg.step_budget and cfg.early_stop is not False
+    returns, played, cut_off = [], 0, 0
+    for _, rewards, was_cut in play(agent, env, f"validation {agent.steps}", cfg.eval_eps or 100):
+        returns.append(sum(rewards))
+        played += len(rewards)
+        cut_off += was_cut
+        solved = is_solved(cfg, float(np.mean(returns)) - noise_of(returns), cut_off)
+        if played >= cfg.eval_every / 4 and not (cfg.eval_eps or (may_stop and solved)):
+            break
+    result["validation"].append((agent.steps, float(np.mean(returns))))
+    if q_star is not None:  # the mean |Q − Q*|, over what has been learned about so far
+        gaps = np.abs(agent.q_table() - q_star)[agent.visits.any(axis=0)]
+        result["q_error"].append((agent.steps, float(gaps.sum() / max(len(gaps), 1))))
+    if solved:
+        result["solved_at_step"] = result["solved_at_step"] or agent.steps
+    result["validation_seconds"] += time.perf_counter() - started
+    return bool(solved and may_stop)
+
+
+# %% Keeping the record
+
+
+def train_and_record(agent: Agent, env: gym.Env, validation_env: gym.Env, result: dict) -> str:
+    """Run `train`, log its episodes, and check in now and then. Returns why it stopped."""
+    cfg, log = agent.cfg, result["episode_log"]
+    started = time.perf_counter() - result["train_seconds"]
+    q_star = value_iteration(env, cfg.gamma)
+    update = UPDATES[cfg.algorithm_name]
+    if update is sarsa and cfg.n_step > 1:
+        update = n_step_sarsa
+    interval = cfg.eval_every or 5000
+
+    def check_in() -> bool:
+        solved = cfg.eval_every and validate(agent, validation_env, result, q_star)
+        result["train_seconds"] = time.perf_counter() - started
+        # Saving waits if it has taken 4% of the time, as a huge log saved often would.
+        if result["save_seconds"] < 0.2 + 0.04 * result["train_seconds"]:
+            save(agent, result)
+        print(f"step {agent.steps}, episode {agent.episodes}", flush=True)
+        return bool(solved and cfg.step_budget)
+
+    env.reset(seed=common.episode_seeds(cfg, f"training {agent.steps}", 1)[0])  # only once
+    try:
+        for info in train(cfg, env, agent, update):
+            if rewards := info.get("episode_rewards"):
+                log.append((len(log) + 1, agent.steps, sum(rewards), len(rewards)))
+            if agent.steps % interval == 0 and check_in():
+                return "validation"
+        if agent.steps % interval and check_in():
+            return "validation"
+    except KeyboardInterrupt:
+        return "Ctrl-C"
+    return "the step budget" if cfg.step_budget else "the length asked for"
+
+
+def save(agent: Agent, result: dict[str, Any]) -> None:
+    started = time.perf_counter()
+    result |= common.describe(agent.cfg)
+    if agent.cfg.trains:  # the policy kept is the last
+        result |= {"steps": agent.steps, "best_step": agent.steps}
+        result["episodes"] = len(result["episode_log"])
+    np.save(table := io.BytesIO(), agent.q_table())
+    np.savez(learner := io.BytesIO(), tables=agent.tables, visits=agent.visits)
+    rows = [("episode", "step", "return", "length"), *result["episode_log"]]
+    log = "".join(f"{','.join(map(str, row))}\r\n" for row in rows)
+    encode = json.JSONEncoder(default=repr, skipkeys=True).encode
+    keys = ",\n".join(f' "{key}": {encode(value)}' for key, value in result.items())
+    files = {"result.json": f"{{\n{keys}\n}}\n".encode(), "q_table.npy": table.getvalue()}
+    files["learner.npz"] = learner.getvalue()
+    if agent.cfg.out:
+        write_files(agent.cfg.out, files | {"episodes.csv": log.encode()})
+    result["save_seconds"] += time.perf_counter() - started
+
+
+def write_files(folder: str, files: dict[str, bytes]) -> None:
+    """Write all under other names and then rename, so that no death can leave half a file."""
+    with common.refusing(f"cannot save in {folder}", "make room; what it held is still whole"):
+        for name, data in files.items():
+            Path(folder, f"{name}.part").write_bytes(data)
+        for name in files:
+            Path(folder, f"{name}.part").replace(Path(folder, name))
+
+
+def load(cfg: Config, agent: Agent) -> None:
+    path = Path(str(cfg.load), "q_table.npy")
+    with common.refusing(f"--load: {path} is missing or damaged", "train that run again"):
+        agent.tables[:] = np.load(path).reshape(agent.q.shape)
+    path = path.with_name("learner.npz")
+    if cfg.saved["format"] > 1:  # format 1 has only the mean table, so α starts afresh
+        with common.refusing(f"--load: {path} is missing or damaged", "train that run again"):
+            learner = np.load(io.BytesIO(path.read_bytes()))
+            agent.tables[:] = learner["tables"]
+            agent.visits[:] = learner["visits"]
+    agent.steps, agent.episodes = cfg.saved["steps"], len(cfg.saved["episode_log"])
+
+
+# %% Plotting
+
+
+def style() -> Any:
+    """Seaborn's white grid, in the user's own fonts, with Greek and any Chinese ones."""
+    chinese = sorted(filter(re.compile("CJK|Hei|PingFang|Source Han").search, get_font_names()))
+    fonts = {"font.family": [*plt.rcParams["font.family"], "DejaVu Sans", *chinese]}
+    return sns.axes_style("whitegrid", fonts | {"font.sans-serif": plt.rcParams["font.sans-serif"]})
+
+
 def plot(runs: list[Run], path: Path, show: bool) -> None:
     cfg = runs[0][0].cfg
     with make_env(cfg) as env:
         task: Any = env.unwrapped
     grid = type(task).__name__ in MOVES and (cfg.n_states, cfg.n_actions) == (len(task.P), 4)
     rows_of_maps = [runs[first : first + 2] for first in range(0, len(runs), 2)] if grid else []
-    with sns.axes_style("whitegrid", common.fonts()):
+    with style():
         figure = plt.figure(figsize=(12, 4 + 3.5 * len(rows_of_maps)), layout="constrained")
         figure.suptitle(f"{cfg.env_name}, seed {cfg.seed}", parse_math=False)
         top, *below = figure.subfigures(1 + len(rows_of_maps), squeeze=False).flat
@@ -610,7 +675,7 @@ def plot(runs: list[Run], path: Path, show: bool) -> None:
                 plot_grid(row.add_subplot(1, len(pair), place), task, *each)
         picture = io.BytesIO()
         figure.savefig(picture, format="png")
-        common.write_files(path.parent, {path.name: picture.getvalue()})
+        write_files(str(path.parent), {path.name: picture.getvalue()})
         if show and plt.isinteractive():  # in a notebook
             plt.show()
         else:
@@ -624,25 +689,20 @@ def run_one(cfg: Config) -> Run:
     """Train or load one algorithm, then test and save it."""
     common.all_seed(cfg.seed)
     agent = Agent(cfg)
-    update = UPDATES[cfg.algorithm_name]
-    if update is sarsa and cfg.n_step > 1:
-        update = n_step_sarsa
+    result: dict = {"episode_log": [], "validation": [], "q_error": [], "solved_at_step": None}
+    result |= {"train_seconds": 0, "validation_seconds": 0, "save_seconds": 0} | cfg.saved
     if cfg.load:
         load(cfg, agent)
-    with make_env(cfg) as env, make_env(cfg) if cfg.eval_every else env as validation_env:
-        print(f"{cfg.algorithm_name}. States: {cfg.n_states}, actions: {cfg.n_actions}")
-        record = Record(agent, validation_env)
-        record.save()
+    print(f"{cfg.algorithm_name} on {common.opening(cfg)}")
+    with make_env(cfg) as env:
         if cfg.trains:
-            env.reset(seed=common.episode_seeds(cfg, f"training {agent.steps}", 1)[0])  # once
-            try:
-                train(env, agent, update, record)
-            except KeyboardInterrupt:
-                record.stopped_by = "Ctrl-C"
-            record.save()
-        record.result |= test(cfg, env, agent)
-        common.save_run(cfg, record.result, {})
-    return agent, record.result
+            result["stopped_by"] = "an interruption"  # true if a save along the way is the last
+            with make_env(cfg) if cfg.eval_every else nullcontext(env) as validation_env:
+                result["stopped_by"] = train_and_record(agent, env, validation_env, result)
+            save(agent, result)
+        result |= test(cfg, env, agent)
+    save(agent, result)
+    return agent, result
 
 
 def run_each(cfg: Config) -> list[Run]:
@@ -654,27 +714,24 @@ def run_each(cfg: Config) -> list[Run]:
             print(f"note: {name} was never started there; train it with --algorithm_name {name}")
     if names and "algorithm_name" in common.chosen(cfg):
         names = common.choices("algorithm_name", cfg.algorithm_name, names)
-    configs = [copy.copy(cfg) for _ in names]
-    for each, name in zip(configs, names, strict=True):
-        each.algorithm_name, each.load = name, str(folder / name)
-    configs = list(map(resolve, configs or [cfg]))
-    whole = copy.copy(configs[0])
-    whole.trains = any(each.trains for each in configs)
-    if not names:
-        configs = [copy.copy(whole) for _ in whole.algorithm_name.split()]
-        names = whole.algorithm_name.split()
-    runs = []
-    with common.run_folder(whole), contextlib.ExitStack() as claims:
-        for each, name in zip(configs, names, strict=True):
-            each.algorithm_name, each.out = name, whole.out
-            if whole.out and len(configs) > 1:
-                each.out = str(Path(whole.out, name))
-                claims.enter_context(common.run_folder(each))
-        print(*(f"{name:>16}  {value}" for name, value in asdict(whole).items()), sep="\n")
+    configs = [resolve(copy.replace(cfg, algorithm_name=n, load=folder / n)) for n in names]
+    whole = copy.copy(configs[0]) if configs else resolve(cfg)
+    configs = configs or [
+        copy.replace(whole, algorithm_name=n) for n in whole.algorithm_name.split()
+    ]
+    if whole.out or any(each.trains for each in configs):
+        common.claim_folder(whole)
+        configs[0].fill_in(out=whole.out)
+    if whole.out and len(configs) > 1:
+        Path(whole.out, "episodes.csv").unlink()  # each claims a folder of its own instead
         for each in configs:
-            runs.append(run_one(each))
-            if each.trains and runs[-1][1]["stopped_by"] == "Ctrl-C":
-                break
+            each.fill_in(out=str(Path(whole.out, each.algorithm_name)))
+            common.claim_folder(each)
+    runs = []
+    for each in configs:
+        runs.append(run_one(each))
+        if each.trains and runs[-1][1]["stopped_by"] == "Ctrl-C":
+            break
     return runs
 
 
@@ -724,7 +781,7 @@ def main(cfg: Config) -> tuple[Any, Any]:
         print(f"\nSide by side: {Path(agent.cfg.out).with_name('comparison.png')}")
     for agent, _ in runs if cfg.render else []:
         print("Showing the test episodes in a window. Ctrl-C stops.")
-        with contextlib.suppress(KeyboardInterrupt), make_env(agent.cfg, "human") as env:
+        with suppress(KeyboardInterrupt), make_env(agent.cfg, "human") as env:
             test(agent.cfg, env, agent)
     return agents_and_results(runs)
 
