@@ -8,7 +8,6 @@ import ast
 import contextlib
 import copy
 import difflib
-import gc
 import importlib.util
 import inspect
 import io
@@ -19,6 +18,8 @@ import os
 import random
 import re
 import sys
+import sysconfig
+import traceback
 import typing
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -27,8 +28,6 @@ from typing import Annotated, Any, NoReturn, Self
 
 import gymnasium as gym
 import numpy as np
-
-gc.freeze()  # spares Python its slow searches of the imported libraries for garbage
 
 # %% Seeding and smoothing
 
@@ -44,8 +43,9 @@ def all_seed(seed: int) -> None:
 def episode_seeds(cfg: Settings, purpose: str, count: int) -> list[Any]:
     """Seeds for `env.reset`. Each purpose has its own, and no other random stream is touched."""
     rng = np.random.default_rng([cfg.seed, *purpose.encode()])
-    if cfg.saved.get("format") == 1 and not cfg.trains:  # so that it repeats its own test
-        return rng.integers(2**63, size=count).tolist()
+    if cfg.saved.get("test_format") == 1:  # as it drew them, so that the run repeats its own test
+        seeds = rng.integers(2**63, size=count).tolist()
+        return seeds[:1] + [None] * (count - 1) if "tabular" in cfg.script else seeds
     return rng.integers(2**32, size=count).tolist()  # many tasks take no more bits
 
 
@@ -65,6 +65,7 @@ NonNegative = Annotated[float, 0, 1e30]
 Steps = Annotated[float, 2, 1e30, "steps"]
 Decay = Annotated[float, 2, 1e30, "steps", "episodes"]  # see `Episodes`
 BY_TASK: Any = None  # as a default: unless you set it, it comes from TASK_DEFAULTS or the task
+RULES = "ep_max_steps", "reward_threshold"
 LENGTHS = "train_steps", "train_eps", "step_budget"  # the ways to say how long a run is
 
 
@@ -150,10 +151,15 @@ def refuse(message: str) -> NoReturn:
 
 @contextlib.contextmanager
 def refusing(problem: str, cure: str) -> Iterator[None]:
-    """Turn whatever goes wrong inside the block into a refusal."""
+    """Turn an error into a refusal, unless it is a bug in the user's own code."""
     try:
         yield
     except Exception as error:
+        calls = traceback.extract_tb((error.__cause__ or error).__traceback__)[2:]
+        libraries = "-packages", "<frozen", sysconfig.get_path("stdlib"), __file__
+        own = [call for call in calls if not any(map(call.filename.count, libraries))]
+        if own and not isinstance(error, gym.error.Error) or getattr(error, "text", None):
+            raise
         cause = str(error).partition("\n")[0][:200] or type(error).__name__
         refuse(f"{problem} ({cause}); {cure}")
 
@@ -166,10 +172,13 @@ def one_line_on_ctrl_c() -> Iterator[None]:
         refuse("stopped by Ctrl-C; whatever was saved is whole, and --load opens it")
 
 
-def finite(value: float, what: str, cure: str = "mend the task") -> float:
-    if not math.isfinite(value):
+def finite(value: Any, what: str, cure: str = "mend the task") -> float:
+    number = np.asarray(value, float)
+    if number.size != 1:
+        refuse(f"{what} holds {number.size} numbers; combine them into one")
+    if not math.isfinite(number.item()):
         refuse(f"{what} is no longer finite; {cure}. Whatever was saved before this still loads")
-    return value
+    return number.item()
 
 
 def closest(word: str, known: Sequence[str], otherwise: str) -> str:
@@ -182,13 +191,8 @@ def closest(word: str, known: Sequence[str], otherwise: str) -> str:
 
 class Parser(argparse.ArgumentParser):
     def __init__(self, description: str | None) -> None:
-        layout = argparse.RawDescriptionHelpFormatter
-        super().__init__(
-            description=description,
-            formatter_class=layout,
-            allow_abbrev=False,
-            suggest_on_error=True,
-        )
+        super().__init__(description=description, allow_abbrev=False, suggest_on_error=True)
+        self.formatter_class = argparse.RawDescriptionHelpFormatter
 
     def error(self, message: str) -> NoReturn:
         refuse(f"{message}; see --help")
@@ -237,7 +241,8 @@ def convert(name: str, value: Any, kind: Any, low: float, high: float, *counts: 
     if kind is dict:
         with refusing(f"--{name} {value} cannot be read", "write plain values, as in size=8 a=b"):
             pairs = keywords(value) if isinstance(value, str) else dict(value)
-            return ast.literal_eval(repr(pairs))  # only what can be saved and read back
+            with np.printoptions(legacy="1.25"):  # in which np.float64(9.8) is written 9.8
+                return ast.literal_eval(repr(pairs))  # only what can be saved and read back
     if kind is str:
         if not str(value).strip():
             refuse(f"--{name} is empty; give it a value or leave it out")
@@ -248,6 +253,10 @@ def convert(name: str, value: Any, kind: Any, low: float, high: float, *counts: 
         number = float(value)  # so 1e5 and 100_000 are whole numbers too
         if low <= number <= high and number == kind(number):
             return kind(number)
+        if counts and 0.5 <= number <= 1:
+            same = -1 / math.log(number) if number < 1 else 1e30
+            refuse(f"""--{name} counts {counts[0]}, and is no factor. For {value} times as much each
+                step, give {same:.4g}; if you meant each episode, multiply that by its length""")
     wanted = "a whole number" if kind is int else "a number"
     refuse(f"--{name} must be {wanted} from {low:.10g} to {high:.10g}, not {value!r}")
 
@@ -307,8 +316,6 @@ def check_config[C: Settings](asked: C, task_defaults: Mapping[str, Mapping[str,
     cfg.fill_in(**settings | {"env_name": env_name, "device": device})
     if cfg.trains and (cfg.train_steps or cfg.train_eps):
         cfg.fill_in(step_budget=None)
-    if "step_budget" in chosen(cfg) and not cfg.eval_every:
-        print("note: with --eval_every 0, nothing can end the run before --step_budget")
 
     cfg.shares = {name: share for name, share in settings.items() if isinstance(share, Share)}
     own_length = {**general, **row}.get("train_steps", 100_000)
@@ -320,24 +327,30 @@ def check_config[C: Settings](asked: C, task_defaults: Mapping[str, Mapping[str,
     display = os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")
     if cfg.render and sys.platform == "linux" and not display:
         refuse("--render: there is no display; experiments/watch.py makes a GIF of a saved run")
-    check_rules(cfg, row)
+    check_rules(cfg, row, chosen(cfg).keys() | edited.keys())
+    if "step_budget" in chosen(cfg) and not (cfg.eval_every and cfg.reward_threshold is not None):
+        print("note: with no validation or no threshold, nothing can end the run before its budget")
     return cfg
 
 
-RULES = "ep_max_steps", "reward_threshold"
-
-
-def check_rules(cfg: Settings, row: Mapping[str, Any]) -> None:
-    """Fill in the step limit and the threshold that the task was registered with."""
+def check_rules(cfg: Settings, row: Mapping[str, Any], given: set[str]) -> None:
+    """Fill in the task's step limit, and its threshold if that was set for these rules."""
     for name, flag in ("max_episode_steps", "--ep_max_steps"), ("render_mode", "--render"):
         if name in (cfg.env_kwargs or {}):
             refuse(f"--env_kwargs cannot set {name}; use {flag}")
     spec = gym.spec(cfg.env_name.rpartition(":")[2])
-    cfg.fill_in(ep_max_steps=cfg.ep_max_steps or int(spec.max_episode_steps or 1000))
-    together = set(RULES) <= set(chosen(cfg) if "ep_max_steps" in chosen(cfg) else row)
-    cfg.limit_is_fair = together or cfg.ep_max_steps >= (spec.max_episode_steps or math.inf)
-    if cfg.reward_threshold is None and spec.reward_threshold is not None:
-        cfg.fill_in(reward_threshold=float(spec.reward_threshold))
+    if "box2d" in str(spec.entry_point) and not importlib.util.find_spec("Box2D"):
+        refuse(f"""{spec.id} needs Box2D. In the activated environment, with a C++ compiler: pip
+            install swig setuptools, then pip install --no-build-isolation "gymnasium[box2d]" """)
+    limit = cfg.ep_max_steps or spec.max_episode_steps
+    together = set(RULES) <= set(given if "ep_max_steps" in given else row)
+    cfg.limit_is_fair = together or bool(limit and limit == spec.max_episode_steps)
+    threshold = spec.reward_threshold if cfg.reward_threshold is None else cfg.reward_threshold
+    other_rules = cfg.env_kwargs or spec.max_episode_steps and not cfg.limit_is_fair
+    holds = threshold is not None and ("reward_threshold" in given or not other_rules)
+    cfg.fill_in(
+        ep_max_steps=limit and int(limit), reward_threshold=float(threshold) if holds else None
+    )
 
 
 def current_env_name(name: str) -> str:
@@ -368,9 +381,11 @@ def opening(cfg: Settings) -> str:
     length = f"{cfg.train_eps} episodes" if cfg.train_eps else f"{cfg.train_steps} steps"
     if cfg.step_budget:
         length = f"{cfg.step_budget} steps at most"
-    flags = " ".join(f"--{name} {value}" for name, value in chosen(cfg).items())
-    return f"""{cfg.env_name}, {cfg.n_states} states and {cfg.n_actions} actions, on {cfg.device}
-{f"Training for {length}" if cfg.trains else "Testing only"}. Chosen: {flags or "nothing"}"""
+    given = {name: v for name, v in chosen(cfg).items() if name not in ("env_name", "device")}
+    flags = " ".join(f"--{name} {value}" for name, value in given.items())
+    return f"""{cfg.env_name} (states: {cfg.n_states}, actions: {cfg.n_actions})
+{f"Training for {length}" if cfg.trains else "Testing"}, on {cfg.device}
+Settings: {flags or "the defaults"}"""
 
 
 def check_fits_in_ram(bytes_by_flag: Mapping[str, float]) -> None:
@@ -399,7 +414,7 @@ def usable_device(device: str) -> str:
 
 # %% The --load and --out flags
 
-FORMAT = 2  # of a run folder
+FORMAT = 3  # of a run folder
 RUN_FILES = "result.json", "episodes.csv", "model.pt", "q_table.npy", "curves.png", "comparison.png"
 
 
@@ -413,7 +428,7 @@ def read_result(folder: str) -> dict[str, Any]:
             raise ValueError(f"it has no {missing.pop()}")
         # JSON would turn a tuple into a list, so these are also saved as Python text.
         result["config"]["env_kwargs"] = ast.literal_eval(result.get("env_kwargs", "None"))
-    return result
+    return result | {"test_format": 1} if result["format"] == 1 else result
 
 
 def saved_settings(cfg: Settings) -> dict[str, Any]:
@@ -445,6 +460,8 @@ def saved_settings(cfg: Settings) -> dict[str, Any]:
 def describe(cfg: Settings) -> dict[str, Any]:
     """A Config as result.json holds it. `saved_settings` is the way back."""
     config = {name: None if type(v) is Episodes else v for name, v in values(cfg).items()}
+    if not cfg.trains:  # a test takes nothing away from the record of how the run was trained
+        config = {name: value for name, value in config.items() if value is not None}
     libraries = filter(None, map(sys.modules.get, ["torch", "gymnasium", "numpy"]))
     return {
         "format": FORMAT,

@@ -12,26 +12,15 @@ Hessel et al., "Rainbow: Combining Improvements in Deep Reinforcement Learning".
 """
 
 import copy
-import io
-import json
 import math
 import random
-import re
-import time
-import warnings
 from collections import deque
 from collections.abc import Iterator
-from contextlib import nullcontext, suppress
-from pathlib import Path
 from typing import Annotated, Any
 
 import gymnasium as gym
-import matplotlib.pyplot as plt
 import numpy as np
-import seaborn as sns
 import torch
-from matplotlib.axes import Axes
-from matplotlib.font_manager import get_font_names
 from torch import Tensor, nn
 
 import common
@@ -101,10 +90,11 @@ class NoisyLinear(nn.Linear):
         self.weight_sigma = nn.Parameter(torch.full((n_out, n_in), sigma))
         self.bias_sigma = nn.Parameter(torch.full((n_out,), sigma))
 
-    def draw_noise(self) -> Noise:
+    def draw_noise(self, generator: torch.Generator) -> Noise:
         """One random number for each input and each output, not one for each weight."""
         # f(ε) = sign(ε) √|ε|, with ε ~ N(0, 1)
-        normal = torch.randn(self.in_features + self.out_features, device=self.weight.device)
+        count = self.in_features + self.out_features
+        normal = torch.randn(count, generator=generator, device=self.weight.device)
         f = normal.sign() * normal.abs().sqrt()
         f_in = f[: self.in_features]
         f_out = f[self.in_features :]
@@ -139,14 +129,16 @@ class QNetwork(nn.Module):
         self.norm1 = nn.LayerNorm(cfg.hidden_dim) if cfg.layer_norm else nn.Identity()
         self.norm2 = nn.LayerNorm(cfg.hidden_dim) if cfg.layer_norm else nn.Identity()
 
-    def draw_noise(self) -> tuple[Noise, Noise]:  # Noisy
-        return (self.layer1.draw_noise(), self.head.draw_noise()) if self.cfg.noisy else NO_NOISE
+    def draw_noise(self, generator: torch.Generator) -> tuple[Noise, Noise]:  # Noisy
+        if not self.cfg.noisy:
+            return NO_NOISE
+        return self.layer1.draw_noise(generator), self.head.draw_noise(generator)
 
     def logits(self, states: Tensor, noise: tuple[Noise, Noise] = NO_NOISE) -> Tensor:
         """(B, n_actions, n_atoms). Without C51 there is one number for each action, not a chart."""
         layer1_noise, head_noise = noise  # Noisy: without it, the network is μ alone
-        x = self.norm1(self.layer1(states, layer1_noise)).relu()  # (B, hidden_dim)
-        x = self.norm2(self.layer2(x)).relu()  # (B, hidden_dim)
+        x = self.norm1(self.layer1(states, layer1_noise)).relu_()  # (B, hidden_dim)
+        x = self.norm2(self.layer2(x)).relu_()  # (B, hidden_dim)
         advantages = self.head(x, head_noise).unflatten(-1, (self.cfg.n_actions, -1))
         if not self.cfg.dueling:
             return advantages
@@ -207,6 +199,7 @@ class ReplayBuffer:
 
     def __init__(self, cfg: Config) -> None:
         self.cfg = cfg
+        self.rng = np.random.RandomState(cfg.seed)
         self.pushed = 0
         self.states = np.zeros((cfg.memory_capacity, cfg.n_states), np.float32)
         self.actions = np.zeros(cfg.memory_capacity, np.int64)
@@ -254,8 +247,8 @@ class ReplayBuffer:
         """PER: slots drawn with P(i) = pᵢ / Σ p, and the weights that undo that bias."""
         size = self.cfg.batch_size
         if not self.cfg.per:
-            return np.random.randint(len(self), size=size), torch.ones(size, device=self.cfg.device)
-        fractions = (np.arange(size) + np.random.rand(size)) / size  # one from each of B strata
+            return self.rng.randint(len(self), size=size), torch.ones(size, device=self.cfg.device)
+        fractions = (np.arange(size) + self.rng.rand(size)) / size  # one from each of B strata
         slots = np.minimum(self.tree.find(fractions), len(self) - 1)  # rounding can overshoot
         # w = (N P(i))^−β / max w, in which N and Σ p cancel
         weights = self.tree.get(slots) ** -beta
@@ -270,7 +263,7 @@ class ReplayBuffer:
 
     def sample(self, slots: np.ndarray) -> list[Tensor]:
         columns = self.states, self.actions, self.rewards, self.next_states, self.discounts
-        return [torch.from_numpy(column[slots]).to(self.cfg.device) for column in columns]
+        return [torch.as_tensor(c.take(slots, axis=0), device=self.cfg.device) for c in columns]
 
 
 # %% Agent
@@ -284,6 +277,7 @@ def of_actions(charts: Tensor, actions: Tensor) -> Tensor:
 class Agent:
     def __init__(self, cfg: Config) -> None:
         self.cfg = cfg
+        self.rng = random.Random(cfg.seed)  # its own, since a task may reseed the global one
         self.steps = 0  # environment steps so far
         self.episodes = 0
         self.losses: list[Tensor] = []  # since the last validation
@@ -292,6 +286,7 @@ class Agent:
         self.memory = ReplayBuffer(cfg)
         self.clipped = torch.zeros((), device=cfg.device)  # C51: see `project`
         self.noise: tuple[Noise, Noise] = NO_NOISE  # Noisy: the draw that we are acting with
+        self.generator = torch.Generator(cfg.device).manual_seed(cfg.seed)  # Noisy
         # `fused` is only faster. The usual eps would drown the gradients of very small rewards.
         weights = self.policy_net.parameters()
         self.optimizer = torch.optim.Adam(weights, lr=cfg.lr, eps=1e-15, fused=True)
@@ -318,10 +313,10 @@ class Agent:
     @torch.inference_mode()
     def sample_action(self, state: State) -> int:
         """Noisy: the action to take while training is greedy, but under noisy weights."""
-        if random.random() < self.epsilon():
-            return random.randrange(self.cfg.n_actions)
+        if self.rng.random() < self.epsilon():
+            return self.rng.randrange(self.cfg.n_actions)
         if self.cfg.noise_every == "action":
-            self.noise = self.policy_net.draw_noise()
+            self.noise = self.policy_net.draw_noise(self.generator)
         return int(self.policy_net(self.tensor(state), self.noise).argmax())
 
     @torch.inference_mode()
@@ -351,9 +346,10 @@ class Agent:
 
     @torch.no_grad()
     def td_target(self, rewards: Tensor, next_states: Tensor, discounts: Tensor) -> Tensor:
-        logits = self.target_net.logits(next_states, self.target_net.draw_noise())
+        logits = self.target_net.logits(next_states, self.target_net.draw_noise(self.generator))
         if self.cfg.double:  # Double: θ chooses a*, and θ⁻ scores it
-            best = self.policy_net(next_states, self.policy_net.draw_noise()).argmax(dim=1)  # (B,)
+            noise = self.policy_net.draw_noise(self.generator)
+            best = self.policy_net(next_states, noise).argmax(dim=1)  # (B,)
         else:
             best = self.target_net.q_of(logits).argmax(dim=1)  # (B,)
         chosen = of_actions(logits, best)  # (B, n_atoms)
@@ -366,7 +362,8 @@ class Agent:
     def loss(
         self, states: Tensor, actions: Tensor, targets: Tensor, weights: Tensor
     ) -> tuple[Tensor, Tensor]:
-        logits = of_actions(self.policy_net.logits(states, self.policy_net.draw_noise()), actions)
+        noise = self.policy_net.draw_noise(self.generator)
+        logits = of_actions(self.policy_net.logits(states, noise), actions)
         if self.cfg.c51:
             # NEW: the error is KL(m ‖ p) = Σ mᵢ (log mᵢ − log pᵢ). Cross-entropy has the same
             # gradient, but as a priority it is mostly the entropy of m, which no learning removes.
@@ -411,7 +408,7 @@ def train(cfg: Config, env: gym.Env, agent: Agent) -> Iterator[Step]:
     last_step = cfg.train_steps or cfg.step_budget or math.inf
     while agent.steps < last_step and agent.episodes != cfg.train_eps:
         state, _ = env.reset()
-        agent.noise = agent.policy_net.draw_noise()  # Noisy
+        agent.noise = agent.policy_net.draw_noise(agent.generator)  # Noisy
         done = False
         while agent.steps < last_step and not done:
             action = agent.sample_action(state)
@@ -476,6 +473,11 @@ TASK_DEFAULTS["*"]["n_step"] = 3  # NEW
 for env_name in NOISE_IS_NOT_ENOUGH:
     TASK_DEFAULTS[env_name]["n_step"] = 1
 TASK_DEFAULTS["*"]["beta_steps"] = Share(1)  # PER
+PARTS = {  # the settings that each switch makes idle
+    "noisy": {"sigma_init", "sigma_input", "noise_every", "epsilon_greedy"},
+    "per": {"alpha", "beta_start", "beta_steps"},
+    "c51": {"n_atoms", "v_min", "v_max"},
+}
 
 
 def fit_support(cfg: Config) -> None:
@@ -523,6 +525,9 @@ def check_settings(cfg: Config) -> None:
         print("note: this run takes random actions too; --no-epsilon_greedy is the paper's way")
     if cfg.n_step == 1 and "n_step" not in common.chosen(cfg):
         print("note: this run has one-step returns; --n_step 3 is the paper's way")
+    for part, names in PARTS.items():
+        for name in [] if getattr(cfg, part) else sorted(common.chosen(cfg).keys() & names):
+            print(f"note: with --no-{part}, --{name} changes nothing")
     if cfg.batch_size > cfg.memory_capacity and "memory_capacity" in common.chosen(cfg):
         common.refuse("--batch_size is larger than --memory_capacity; change one of them")
     cfg.fill_in(memory_capacity=max(cfg.memory_capacity, cfg.batch_size))
@@ -531,7 +536,8 @@ def check_settings(cfg: Config) -> None:
     width = cfg.n_states + cfg.hidden_dim + cfg.n_actions * cfg.n_atoms
     network = 48 * width * (cfg.hidden_dim + cfg.batch_size)  # bytes, with copies and gradients
     memory = cfg.memory_capacity * (8 * cfg.n_states + 64)
-    common.check_fits_in_ram({"--memory_capacity": memory, "--hidden_dim, --n_atoms": network})
+    needs = {"--memory_capacity": memory, "--hidden_dim, --n_atoms": network}
+    common.check_fits_in_ram(needs | {"--env_name": 32 * 1000 * cfg.n_states})  # for random play
 
 
 # %% How it sees a task
@@ -543,6 +549,11 @@ def make_env(cfg: Config, render_mode: str | None = None) -> gym.Env:
     if not isinstance(task.action_space, gym.spaces.Discrete):
         kind = type(task.action_space).__name__
         common.refuse(f"{cfg.env_name} has {kind} actions, but max Q needs Discrete ones")
+    entries = task.observation_space
+    for name, space in entries.items() if isinstance(entries, gym.spaces.Dict) else [("", entries)]:
+        cure = "leave that entry out with gymnasium.wrappers.FilterObservation"
+        with common.refusing(f"{cfg.env_name}'s observation {name} cannot be flattened", cure):
+            gym.spaces.flatdim(space)
     return gym.wrappers.FlattenObservation(task)
 
 
@@ -560,6 +571,8 @@ class ScaledQNetwork(QNetwork):
         self.centre = nn.Buffer(torch.zeros(cfg.n_states))
         self.stretch = nn.Buffer(torch.ones(cfg.n_states))
         self.reward_size = nn.Buffer(torch.ones(()))
+        self.reach = nn.Buffer(torch.zeros(cfg.n_states))  # how far each input went when measured
+        self.reward_reach = nn.Buffer(torch.zeros(()))
 
     def logits(self, states: Tensor, noise: tuple[Noise, Noise] = NO_NOISE) -> Tensor:
         inputs = (states - self.centre) * self.stretch if self.scaled else states
@@ -570,34 +583,51 @@ class ScaledQNetwork(QNetwork):
         return q if self.cfg.c51 else q * self.reward_size  # atoms are in the task's units already
 
 
+@torch.no_grad()
 def measure_units(agent: Agent, steps: list[Step]) -> None:
-    """Scale what these steps saw to within ±1, as one-hots are, and the usual reward to 1."""
+    """Scale inputs to ±1 and the usual reward to 1, and again whenever one goes 10 times as far."""
+    if not agent.cfg.stretch:
+        return
     net = agent.policy_net
     states = agent.tensor(np.array([state for state, _, _ in steps]))
-    net.centre.copy_(states.cpu().median(dim=0).values)
-    spread = (states - net.centre).abs().amax(dim=0)
-    common.finite(spread.sum().item(), "an observation")
-    net.stretch.copy_(torch.where(spread > 0, 1 / spread, 1))
-    # Rare rewards add up to less, so they count for less; but none is over 100 times the size.
-    paid = [abs(reward) for _, reward, _ in steps if reward] or [1]
-    size = max(float(np.median(paid)) * max(len(paid) / len(steps), 0.1), max(paid) / 100)
-    net.reward_size.fill_(size)
+    if agent.steps == 0:
+        net.centre.copy_(states.cpu().median(dim=0).values)
+    reach = (states - net.centre).abs().amax(dim=0)
+    common.finite(reach.sum().item(), "an observation")
+    net.reach.copy_(torch.where(reach > 10 * net.reach, reach, net.reach))
+    net.stretch.copy_(torch.where(net.reach > 0, 1 / net.reach, 1))
+    paid = [abs(reward) for _, reward, _ in steps if reward]
+    if paid and max(paid) > 10 * net.reward_reach:
+        # Rare rewards add up to less, so they count for less; but none is over 100 times the size.
+        size = max(float(np.median(paid)) * max(len(paid) / len(steps), 0.1), max(paid) / 100)
+        for name, weight in net.named_parameters():
+            if "head" in name and net.reward_reach and not agent.cfg.c51:  # so Q keeps its worth
+                weight *= net.reward_size / size
+        net.reward_size.fill_(size)
+        net.reward_reach.fill_(max(paid))
 
 
 def prepare(agent: Agent, env: gym.Env) -> None:
-    """Just before training: a new agent measures the task's units."""
-    if agent.cfg.stretch and not agent.cfg.load:
-        steps = list(random_play(agent.cfg, env, 1000))
-        if not any(reward for _, reward, _ in steps):
-            steps = list(random_play(agent.cfg, env, 10_000))
-        measure_units(agent, steps)
+    """A new agent measures the units. A loaded one plays until its memory and Adam's are full."""
+    cfg, steps, episodes = agent.cfg, agent.steps, agent.episodes
+    if steps == 0:
+        measure_units(agent, list(random_play(cfg, env, 1000)))
     agent.target_net.load_state_dict(agent.policy_net.state_dict())
+    if steps > 0:  # take the last steps again, with their ε, and leave the weights as they are
+        agent.cfg = copy.replace(cfg, train_steps=steps, train_eps=None, lr=0, update_every=25)
+        agent.steps = max(0, steps - cfg.memory_capacity)
+        env.reset(seed=common.episode_seeds(cfg, "refilling", 1)[0])
+        for _ in train(agent.cfg, env, agent):
+            agent.episodes = episodes
+        agent.cfg = cfg
 
 
 def restore(agent: Agent, weights: dict[str, Tensor]) -> None:
-    """Take the weights of a saved run, in any format."""
-    if agent.cfg.saved["format"] == 1:
-        weights |= {"centre": torch.zeros(agent.cfg.n_states), "reward_size": torch.ones(())}
+    """Take the weights of a saved run. Formats 1 and 2 lack some of the units."""
+    weights.setdefault("centre", torch.zeros(agent.cfg.n_states))
+    weights.setdefault("reward_size", torch.ones(()))
+    weights.setdefault("reach", 1 / weights["stretch"])
+    weights.setdefault("reward_reach", 100 * weights["reward_size"])
     agent.policy_net.load_state_dict(weights)
     agent.target_net.load_state_dict(weights)
 
@@ -642,16 +672,32 @@ def plot_lesson(ax: Axes, agent: Agent, result: dict, states: np.ndarray, names:
 
 # %% The task
 
+import gc
+import io
+import json
+import re
+import time
+import warnings
+from contextlib import nullcontext, suppress
+from itertools import islice
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import seaborn as sns
+from matplotlib.axes import Axes
+from matplotlib.font_manager import get_font_names
+
+gc.freeze()  # spares Python its slow searches of the imported libraries for garbage
+
 
 class Task(gym.Wrapper):
     """The registered task, with our step limit. An episode's last info holds all its rewards."""
 
     def __init__(self, cfg: Config, render_mode: str | None = None) -> None:
         options: dict[str, Any] = {"render_mode": render_mode} if render_mode else {}
-        super().__init__(
-            gym.make(cfg.env_name, cfg.ep_max_steps, **options, **cfg.env_kwargs or {})
-        )
+        super().__init__(gym.make(cfg.env_name, -1, **options, **cfg.env_kwargs or {}))
         self.first_action = int(getattr(self.action_space, "start", 0))
+        self.limit = cfg.ep_max_steps
 
     def reset(self, **options: Any) -> tuple[Any, dict[str, Any]]:
         self.rewards: list[float] = []
@@ -659,11 +705,11 @@ class Task(gym.Wrapper):
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         state, reward, terminated, truncated, info = self.env.step(self.first_action + action)
-        self.rewards.append(common.finite(float(reward), "a reward"))
-        if terminated or truncated:
-            ending = {"terminated": terminated, "cut_off": not terminated}
-            info = info | ending | {"episode_rewards": self.rewards}
-        return state, self.rewards[-1], bool(terminated), bool(truncated), info
+        self.rewards.append(common.finite(reward, "a reward"))
+        cut_off = len(self.rewards) == self.limit and not (terminated or truncated)
+        if terminated or truncated or cut_off:
+            info = dict(info, episode_rewards=self.rewards, terminated=terminated, cut_off=cut_off)
+        return state, self.rewards[-1], bool(terminated), bool(truncated or cut_off), info
 
 
 def random_play(cfg: Config, env: gym.Env, count: int) -> Iterator[Step]:
@@ -679,14 +725,39 @@ def check_task(cfg: Config) -> None:
     """Try one step, so that a task which cannot work is refused before any training."""
     cure = "check --env_kwargs" if cfg.env_kwargs else "install what it needs, or pick another"
     with common.refusing(f"{cfg.env_name} does not start", cure):
-        env = Task(cfg).env
+        env = gym.make(cfg.env_name, **cfg.env_kwargs or {})
     cure = """unlike in the old gym API, reset(seed=, options=) must return (observation, info), and
         step (observation, reward, terminated, truncated, info)"""
     with env, common.refusing(f"{cfg.env_name} fails on its first step", cure):
         _, _ = env.reset(seed=0)
         _, _, _, _, _ = env.step(env.action_space.sample())
-    if cfg.render and "human" not in env.metadata.get("render_modes", []):
+    if cfg.render and not {"human", "rgb_array"} & set(env.metadata.get("render_modes", [])):
         common.refuse(f"--render: {cfg.env_name} cannot draw itself; leave the flag out")
+    if env.has_wrapper_attr("update_running_mean") and not cfg.load:
+        common.refuse(f"""take NormalizeObservation and NormalizeReward off {cfg.env_name}. Training
+            and tests would not share their statistics, and the scripts scale by themselves""")
+
+
+def step_limit(cfg: Config, env: gym.Env) -> int:
+    """For a task that has none: 1,000, or more if its episodes all have one greater length."""
+    endings = (info.get("episode_rewards") for _, _, info in random_play(cfg, env, 40_000))
+    lengths = [len(rewards) for rewards in islice(filter(None, endings), 2)]
+    return max(1000, *lengths) if len(lengths) == 2 and lengths[0] == lengths[1] else 1000
+
+
+def check_copies(cfg: Config) -> None:
+    """Validation and --load make copies of the task, which must be the same task."""
+
+    def sample(env: gym.Env) -> list[tuple[int, float]]:
+        common.all_seed(cfg.seed)
+        return [(hash(np.array(s).tobytes()), r) for s, r, _ in random_play(cfg, env, 1000)]
+
+    with make_env(cfg) as env:
+        first, again = sample(env), sample(env)
+    with make_env(cfg) as env:
+        if first == again != sample(env):
+            common.refuse(f"""each copy of {cfg.env_name} draws a layout of its own, so a test would
+                be of another task; pass it one layout (on a lake, desc=), or draw it in reset""")
 
 
 def resolve(cfg: Config) -> Config:
@@ -698,7 +769,10 @@ def resolve(cfg: Config) -> Config:
         with make_env(cfg) as env:
             cfg.n_states = gym.spaces.flatdim(env.observation_space)
             cfg.n_actions = gym.spaces.flatdim(env.action_space)
+            cfg.fill_in(ep_max_steps=cfg.ep_max_steps or step_limit(cfg, env))
         check_settings(cfg)
+        if not cfg.load:
+            check_copies(cfg)
     return cfg
 
 
@@ -707,25 +781,18 @@ def resolve(cfg: Config) -> Config:
 
 def play(agent: Agent, env: gym.Env, purpose: str, count: int) -> Iterator[tuple[list, list, bool]]:
     """Greedy episodes, as (states, rewards, cut off). Each purpose has its own seeds."""
+    if agent.cfg.device != "cpu" and sum(map(torch.numel, agent.policy_net.parameters())) < 10**6:
+        agent = copy.copy(agent)  # with one state at a time, a small network is quicker on the CPU
+        agent.cfg = copy.replace(agent.cfg, device="cpu")
+        agent.policy_net = copy.deepcopy(agent.policy_net).cpu()
     for seed in common.episode_seeds(agent.cfg, purpose, count):
         state, info = env.reset(seed=seed)
         states = [state]
         while "episode_rewards" not in info:
             state, _, _, _, info = env.step(agent.predict_action(state))
-            states.append(state)
+            if len(states) < 1000:  # enough for a figure
+                states.append(state)
         yield states, info["episode_rewards"], info["cut_off"]
-
-
-def noise_of(returns: list[float]) -> float:
-    """Two standard errors: how far the mean of these returns may be from the true one."""
-    return 2 * float(np.std(returns)) / math.sqrt(len(returns))
-
-
-def is_solved(cfg: Config, score: float, cut_off: int) -> bool | None:
-    """None if there is no threshold, or if our step limit cut episodes short of their end."""
-    if cfg.reward_threshold is None or (cut_off and not cfg.limit_is_fair):
-        return None
-    return score >= cfg.reward_threshold or math.isclose(score, cfg.reward_threshold, rel_tol=1e-6)
 
 
 def test(cfg: Config, env: gym.Env, agent: Agent, purpose: str = "test") -> dict[str, Any]:
@@ -734,79 +801,90 @@ def test(cfg: Config, env: gym.Env, agent: Agent, purpose: str = "test") -> dict
     for _, rewards, was_cut in play(agent, env, purpose, cfg.test_eps):
         returns.append(sum(rewards))
         cut_off += was_cut
-    return {
-        "test_returns": returns,
-        "test_cut_off": cut_off,
-        "solved": is_solved(cfg, float(np.mean(returns)), cut_off),
-        "test_seconds": time.perf_counter() - started,
-    }
+    solved = None if cut_off and not cfg.limit_is_fair else reaches(cfg, float(np.mean(returns)))
+    scores = {"test_returns": returns, "test_cut_off": cut_off, "solved": solved}
+    return scores | {"test_seconds": time.perf_counter() - started}
 
 
-def validate(agent: Agent, env: gym.Env, result: dict[str, Any]) -> bool:
-    """Play greedily for a quarter as many steps as were trained. Returns whether that is solved."""
+def reaches(cfg: Config, score: float) -> bool | None:
+    threshold = cfg.reward_threshold
+    return None if threshold is None else score >= threshold - 1e-6 * abs(threshold)
+
+
+def noise_of(returns: list[float]) -> float:
+    """Two standard errors: how far the mean of these returns may be from the true one."""
+    return 2 * float(np.std(returns)) / math.sqrt(len(returns))
+
+
+def is_confirmed(agent: Agent, env: gym.Env) -> bool:
+    """A validation may be lucky, so tests on new episodes must pass too."""
+    cfg = agent.cfg
+    for count in 20, 100:
+        scores = test(
+            copy.replace(cfg, test_eps=count), env, agent, f"confirm {count} {agent.steps}"
+        )
+        returns = scores["test_returns"]
+        if not scores["solved"] or min(returns) == max(returns):
+            return bool(scores["solved"])
+    # To end a run, they must pass by more than noise.
+    return not cfg.step_budget or bool(reaches(cfg, np.mean(returns) - noise_of(returns)))
+
+
+def validate(agent: Agent, env: gym.Env, result: dict[str, Any]) -> dict[str, float]:
+    """Play greedily for a quarter as many steps as were trained. Returns the scores to print."""
     cfg, started = agent.cfg, time.perf_counter()
-    rows, returns, played, cut_off = [], [], 0, 0
-    for states, rewards, was_cut in play(
-        agent, env, f"validation {agent.steps}", cfg.eval_eps or 20
-    ):
+    rows, played = [], 0
+    for states, rewards, _ in play(agent, env, f"validation {agent.steps}", cfg.eval_eps or 20):
         earned = sum(cfg.gamma**t * reward for t, reward in enumerate(rewards))
-        rows.append(measure_lesson(agent, states[0]) | {"real_return": earned})
-        returns.append(sum(rewards))
+        rows.append(measure_lesson(agent, states[0]) | {"real_return": earned, "sum": sum(rewards)})
         played += len(rewards)
-        cut_off += was_cut
-        solved = is_solved(cfg, float(np.mean(returns)) - noise_of(returns), cut_off)
-        if played >= cfg.eval_every / 4 and not (cfg.eval_eps or (cfg.step_budget and solved)):
+        if played >= cfg.eval_every / 4 and not cfg.eval_eps:
             break
     means = {key: float(np.mean([row[key] for row in rows])) for key in rows[0]}
+    score = means.pop("sum")
     loss = torch.stack(agent.losses).mean().item() if agent.losses else None
+    result["validation"].append((agent.steps, score))
     result["lesson"].append({"step": agent.steps, **means, "loss": loss})
-    result["validation"].append((agent.steps, float(np.mean(returns))))
-    if solved:
+    matters = agent.steps and (cfg.step_budget or not result["solved_at_step"])
+    if matters and reaches(cfg, score) and is_confirmed(agent, env):
         result["solved_at_step"] = result["solved_at_step"] or agent.steps
+        result["stopped_by"] = "validation" if cfg.step_budget else result["stopped_by"]
     result["validation_seconds"] += time.perf_counter() - started
-    return bool(solved)
+    return {"greedy return": score, "Q": means["predicted_q"], "earned": means["real_return"]}
 
 
 # %% Keeping the record
 
 
-def train_and_record(agent: Agent, env: gym.Env, validation_env: gym.Env, result: dict) -> str:
-    """Run `train`, log its episodes, and check in now and then. Returns why it stopped."""
+def train_and_record(agent: Agent, env: gym.Env, validation_env: gym.Env, result: dict) -> None:
+    """Run `train` for one interval at a time. Before and after each, validate, save and print."""
     cfg, log = agent.cfg, result["episode_log"]
     started = time.perf_counter() - result["train_seconds"]
     interval = cfg.eval_every or 5000
-
-    def check_in() -> bool:
-        solved = cfg.eval_every and validate(agent, validation_env, result)
+    env.reset(seed=common.episode_seeds(cfg, f"training {agent.steps}", 1)[0])  # only once
+    steps, recent, saved_at = train(cfg, env, agent), [], -1
+    result["stopped_by"] = "an interruption"  # true if a save along the way is the last
+    while agent.steps > saved_at:  # until `train` has ended
+        saved_at, shown = agent.steps, gauges(agent)
+        if cfg.eval_every and agent.steps != cfg.saved.get("steps"):
+            shown |= validate(agent, validation_env, result)
         agent.losses.clear()
         result["train_seconds"] = time.perf_counter() - started
         # Saving waits if it has taken 4% of the time, as a huge log saved often would.
         if result["save_seconds"] < 0.2 + 0.04 * result["train_seconds"]:
             save(agent, result)
-        print(progress(agent, result), flush=True)
-        return bool(solved and cfg.step_budget)
-
-    env.reset(seed=common.episode_seeds(cfg, f"training {agent.steps}", 1)[0])  # only once
-    try:
-        for _, _, info in train(cfg, env, agent):
-            if rewards := info.get("episode_rewards"):
+        scores = ", ".join(f"{name} {value:.4g}" for name, value in shown.items())
+        print(f"step {agent.steps}, episode {agent.episodes}: {scores}", flush=True)
+        if result["stopped_by"] == "validation":
+            return
+        for step in islice(steps, interval - agent.steps % interval):
+            if rewards := step[2].get("episode_rewards"):
                 log.append((len(log) + 1, agent.steps, sum(rewards), len(rewards)))
-            if agent.steps % interval == 0 and check_in():
-                return "validation"
-        if agent.steps % interval and check_in():
-            return "validation"
-    except KeyboardInterrupt:
-        return "Ctrl-C"
-    return "the step budget" if cfg.step_budget else "the length asked for"
-
-
-def progress(agent: Agent, result: dict[str, Any]) -> str:
-    shown = gauges(agent)
-    if agent.cfg.eval_every:
-        (_, score), row = result["validation"][-1], result["lesson"][-1]
-        shown |= {"greedy return": score, "Q": row["predicted_q"], "earned": row["real_return"]}
-    scores = ", ".join(f"{name} {value:.4g}" for name, value in shown.items())
-    return f"step {agent.steps}, episode {agent.episodes}: {scores}"
+            recent.append(step)
+            if len(recent) == 100:
+                measure_units(agent, recent)
+                recent.clear()
+    result["stopped_by"] = "the step budget" if cfg.step_budget else "the length asked for"
 
 
 def save(agent: Agent, result: dict[str, Any]) -> None:
@@ -834,8 +912,11 @@ def write_files(folder: str, files: dict[str, bytes]) -> None:
     with common.refusing(f"cannot save in {folder}", "make room; what it held is still whole"):
         for name, data in files.items():
             Path(folder, f"{name}.part").write_bytes(data)
-        for name in files:
-            Path(folder, f"{name}.part").replace(Path(folder, name))
+        try:
+            for name in files:
+                Path(folder, f"{name}.part").replace(Path(folder, name))
+        except PermissionError:  # on Windows, as when Excel shows episodes.csv
+            print(f"note: {name} is open elsewhere, so the newest is in the files named *.part")
 
 
 # %% Plotting
@@ -941,19 +1022,24 @@ def run(cfg: Config) -> tuple[Agent, dict[str, Any]]:
     result: dict = {"episode_log": [], "validation": [], "lesson": [], "solved_at_step": None}
     result |= {"train_seconds": 0, "validation_seconds": 0, "save_seconds": 0} | cfg.saved
     if cfg.load:
-        with common.refusing(f"--load: {cfg.load}'s model.pt is damaged", "train that run again"):
+        with common.refusing("--load: model.pt is missing or damaged", "train that run again"):
             restore(agent, torch.load(Path(cfg.load, "model.pt"), "cpu"))
         agent.steps, agent.episodes = result["steps"], len(result["episode_log"])
-    if cfg.trains or cfg.out:  # a test of a saved run writes nothing unless asked to
-        common.claim_folder(cfg)
-    print(f"{cfg.algorithm_name} on {common.opening(cfg)}")
     with make_env(cfg) as env:
         if cfg.trains:
+            common.all_seed(*common.episode_seeds(cfg, "task", 1))  # for a task that draws on these
             prepare(agent, env)
-            result["stopped_by"] = "an interruption"  # true if a save along the way is the last
+        if cfg.trains or cfg.out:  # a test of a saved run writes nothing unless asked to
+            common.claim_folder(cfg)
+        print(f"{cfg.algorithm_name} on {common.opening(cfg)}")
+        if cfg.trains:
             with make_env(cfg) if cfg.eval_every else nullcontext(env) as validation_env:
-                result["stopped_by"] = train_and_record(agent, env, validation_env, result)
+                try:
+                    train_and_record(agent, env, validation_env, result)
+                except KeyboardInterrupt:
+                    result["stopped_by"] = "Ctrl-C"
             save(agent, result)
+        common.all_seed(cfg.seed)
         result |= test(cfg, env, agent)
     save(agent, result)
     return agent, result
@@ -964,15 +1050,19 @@ def summarise(cfg: Config, result: dict[str, Any]) -> None:
     mean, deviation = np.mean(returns), np.std(returns)
     print(f"\nTrained for {result['steps']} steps, and stopped by {result['stopped_by']}.")
     print(f"Test mean {mean:.6g} ± {deviation:.3g} over {len(returns)} episodes.")
-    if result["test_cut_off"]:
-        print(f"{result['test_cut_off']} of them lasted the full {cfg.ep_max_steps} steps.")
+    if result["test_cut_off"] and (result["solved"] is False or not cfg.limit_is_fair):
+        print(
+            f"{result['test_cut_off']} of them were cut off at --ep_max_steps {cfg.ep_max_steps}."
+        )
     if result["solved"]:
         print(f"Solved: that reaches the threshold of {threshold:g}.")
     elif result["solved"] is False:
         close = threshold - mean < noise_of(returns)
         print(f"That is {'within noise of' if close else 'below'} the threshold of {threshold:g}.")
-    elif threshold is not None:
-        print("No verdict: --ep_max_steps cut episodes short, and the threshold is for whole ones.")
+    else:
+        print(
+            "No verdict: that needs a --reward_threshold set for these rules and this step limit."
+        )
     print(f"Files: {cfg.out or cfg.load}")
 
 

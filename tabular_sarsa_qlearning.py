@@ -12,29 +12,16 @@ Sutton and Barto, "Reinforcement Learning: An Introduction", chapters 5 to 7.
     python tabular_sarsa_qlearning.py --env_name CliffWalking-v1
 """
 
-import copy
-import io
-import json
 import math
 import random
-import re
-import time
-import warnings
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext, suppress
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Annotated, Any, cast
+from typing import Annotated, Any
 
 import gymnasium as gym
-import matplotlib.pyplot as plt
 import numpy as np
-import seaborn as sns
 from gymnasium import spaces
-from gymnasium.envs.toy_text.utils import categorical_sample
-from matplotlib.axes import Axes
-from matplotlib.font_manager import get_font_names
 
 import common
 from common import BY_TASK, Count, Decay, Fraction, Positive, Seed, Share
@@ -54,15 +41,15 @@ class Config(common.Settings):
     train_steps: Count = BY_TASK  # train for exactly this many environment steps
     gamma: Fraction = BY_TASK  # discount factor
     lr: Annotated[float, 1e-30, 1] = 0.5  # step size alpha on the first visit of a state and action
-    lr_decay: Positive = BY_TASK  # visits that alpha takes to halve; 1e9 keeps it constant
+    lr_decay: Annotated[float, 1, 1e30, "visits"] = BY_TASK  # visits that alpha takes to halve
     q_init: float = BY_TASK  # every Q at the start; a high one makes the untried look good
     exploration: str = "epsilon_greedy"  # epsilon_greedy or boltzmann
     epsilon_start: Fraction = BY_TASK  # chance of a random action at the start
     epsilon_end: Fraction = 0.1  # chance of a random action in the long run
     epsilon_decay: Decay = BY_TASK  # steps that epsilon takes to fall 63% of the way
-    temperature: Positive = 1.0  # for boltzmann: high explores, low is nearly greedy
+    temperature: Positive = BY_TASK  # for boltzmann: high explores, low is greedy (default: 1)
     n_step: Count = 1  # rewards that SARSA adds up before bootstrapping
-    bins: Count | None = None  # for each number in a Box (default: 8; integers get a row each)
+    bins: Count | None = None  # for each number in a Box (default: 8, or a row for each integer)
     early_stop: bool | None = None  # stop once solved (default: only with --step_budget)
 
 
@@ -72,6 +59,7 @@ class Config(common.Settings):
 class Agent:
     def __init__(self, cfg: Config) -> None:
         self.cfg = cfg
+        self.rng = random.Random(cfg.seed)  # its own, since a task may reseed the global one
         self.steps = 0  # environment steps so far
         self.episodes = 0
         n_tables = 2 if cfg.algorithm_name == "double_q" else 1
@@ -100,10 +88,15 @@ class Agent:
         if self.cfg.exploration == "boltzmann":
             # π(a) ∝ exp(Q(s, a) / T). Taking off the largest Q changes nothing but cannot overflow.
             weights = [math.exp((value - max(values)) / self.cfg.temperature) for value in values]
-            return random.choices(range(self.cfg.n_actions), weights)[0]
-        if random.random() < self.epsilon():
-            return random.randrange(self.cfg.n_actions)
-        return random_argmax(values)
+            return self.rng.choices(range(self.cfg.n_actions), weights)[0]
+        if self.rng.random() < self.epsilon():
+            return self.rng.randrange(self.cfg.n_actions)
+        return self.random_argmax(values)
+
+    def random_argmax(self, values: list[float]) -> int:
+        """Break ties at random, or a fresh table would always choose action 0."""
+        best = max(values)
+        return self.rng.choice([action for action, value in enumerate(values) if value == best])
 
     def predict_action(self, state: int) -> int:
         """The greedy action."""
@@ -116,12 +109,6 @@ class Agent:
         alpha = self.cfg.lr / (1 + self.visits[cell] / self.cfg.lr_decay)
         self.tables[cell] += alpha * (target - self.tables[cell])
         self.visits[cell] += 1
-
-
-def random_argmax(values: list[float]) -> int:
-    """Break ties at random, or a fresh table would always choose action 0."""
-    best = max(values)
-    return random.choice([action for action, value in enumerate(values) if value == best])
 
 
 # %% Q-learning and SARSA. They differ in one line.
@@ -207,8 +194,8 @@ def monte_carlo(agent: Agent, step: Step) -> None:
 
 def double_q(agent: Agent, step: Step) -> None:
     # target = r + γ Q₂(s', argmax_a' Q₁(s', a')), where a coin picks which table is Q₁
-    chooser = random.randrange(2)
-    best = random_argmax(agent.tables[chooser, step.next_state].tolist())
+    chooser = agent.rng.randrange(2)
+    best = agent.random_argmax(agent.tables[chooser, step.next_state].tolist())
     future = agent.tables[1 - chooser, step.next_state, best]
     target = step.reward + agent.cfg.gamma * (1 - step.terminated) * future
     agent.move(step.state, step.action, target, table=chooser)
@@ -240,20 +227,29 @@ TASK_DEFAULTS: dict[str, dict[str, Any]] = {
     "Blackjack-v1": {"lr_decay": 2},
 }  # fmt: skip
 TASK_DEFAULTS["CartPole-v0"] = TASK_DEFAULTS["CartPole-v1"]
-# For each observation: the range that its bins cover, and their number.
-CARTPOLE_GRID = [(-2.4, 2.4, 3), (-1.5, 1.5, 3), (-0.21, 0.21, 8), (-2.0, 2.0, 8)]
 
 
 def check_settings(cfg: Config) -> None:
-    ways = ["epsilon_greedy", "boltzmann"]
+    ways, given = ["epsilon_greedy", "boltzmann"], common.chosen(cfg)
     cfg.fill_in(exploration=common.choices("exploration", cfg.exploration, ways)[0])
+    idle = ["temperature"]
+    if cfg.exploration == "boltzmann":
+        idle = ["epsilon_start", "epsilon_end", "epsilon_decay"]
+        cfg.fill_in(temperature=cfg.temperature or 1.0)
+    if not cfg.load:
+        for name in given.keys() & idle:
+            common.refuse(f"--{name} does nothing with --exploration {cfg.exploration}; change one")
+        cfg.fill_in(**dict.fromkeys(idle))
+        if cfg.n_step > 1 and "sarsa" not in cfg.algorithm_name:
+            common.refuse("--n_step is for SARSA; give --algorithm_name sarsa, or leave it out")
     if cfg.device != "cpu":
         print(f"note: a table stays on the CPU, so --device {cfg.device} changes nothing")
     cfg.fill_in(device="cpu")
-    if cfg.early_stop and cfg.train_steps and not (cfg.load or "train_steps" in common.chosen(cfg)):
+    if cfg.early_stop and cfg.train_steps and not (cfg.load or "train_steps" in given):
         cfg.fill_in(step_budget=cfg.train_steps, train_steps=None)
     if cfg.early_stop and not (cfg.step_budget or cfg.load):
         print("note: an exact length beats --early_stop; give --step_budget to stop once solved")
+    common.check_fits_in_ram({"--bins, --env_name": 96 * cfg.n_states * cfg.n_actions})
 
 
 # %% How it sees a task
@@ -285,91 +281,107 @@ class SlipperyWalk(gym.Env):
 
     def step(self, action: int) -> tuple[int, float, bool, bool, dict]:
         outcomes = self.P[self.state][action]
-        drawn = categorical_sample([o[0] for o in outcomes], self.np_random)
+        drawn = np.argmax(np.cumsum([chance for chance, *_ in outcomes]) > self.np_random.random())
         _, self.state, reward, terminated = outcomes[drawn]
         return self.state, reward, terminated, False, {}
 
 
 if "SlipperyWalkSeven-v0" not in gym.registry:  # a notebook cell may run twice
-    gym.register("SlipperyWalkSeven-v0", cast(Any, SlipperyWalk), max_episode_steps=100)
+    gym.register("SlipperyWalkSeven-v0", SlipperyWalk, max_episode_steps=100)  # type: ignore
 
-Numbering = tuple[int, Callable[[Any], int]]  # how many rows, and which one a value belongs in
-
-
-def number_integers(low: int, count: int) -> Numbering:
-    def row(value: int) -> int:
-        if not low <= value < low + count:
-            common.refuse(f"the task showed {value}, outside its observation_space; widen that")
-        return int(value) - low
-
-    return count, row
+Axis = tuple[Any, Any, int]  # a number's lowest, highest and bins; 0 gives each integer a row
+CARTPOLE_GRID = [(-2.4, 2.4, 3), (-1.5, 1.5, 3), (-0.21, 0.21, 8), (-2.0, 2.0, 8)]
 
 
-def number_bins(low: float, high: float, bins: int) -> Numbering:
-    width = (high - low) / bins or 1
-    return bins, lambda value: min(max(int((value - low) / width), 0), bins - 1)
+def numbers_in(space: Any, observation: Any) -> list[float]:
+    if isinstance(space, spaces.Dict):
+        return [x for key in space for x in numbers_in(space[key], observation[key])]
+    if isinstance(space, spaces.Tuple):
+        return [x for pair in zip(space, observation, strict=True) for x in numbers_in(*pair)]
+    return [observation] if type(observation) is int else np.ravel(observation).tolist()
 
 
-def number_states(space: Any, cfg: Config) -> Numbering:
-    """A row of the table for each value of a finite space, or for each bin of a continuous one."""
-    if isinstance(space, spaces.Discrete):
-        return number_integers(int(space.start), int(space.n))
-    if isinstance(space, spaces.Tuple | spaces.Dict):
-        inner = space.values() if isinstance(space, spaces.Dict) else space
-        parts = [number_states(part, cfg) for part in inner]
-    elif isinstance(space, spaces.MultiDiscrete):
-        parts = list(
-            map(number_integers, space.start.ravel().tolist(), space.nvec.ravel().tolist())
-        )
-    elif isinstance(space, spaces.MultiBinary):
-        parts = [number_integers(0, 2)] * spaces.flatdim(space)
-    elif isinstance(space, spaces.Box) and cfg.env_name.startswith("CartPole"):
-        parts = [number_bins(*axis) for axis in CARTPOLE_GRID]
-    elif isinstance(space, spaces.Box) and space.is_bounded():
-        bounds = zip(space.low.ravel().tolist(), space.high.ravel().tolist(), strict=True)
-        if cfg.bins or np.issubdtype(space.dtype, np.floating):
-            parts = [number_bins(low, high, cfg.bins or 8) for low, high in bounds]
-        else:
-            parts = [number_integers(low, high - low + 1) for low, high in bounds]
-    else:
-        common.refuse(f"--env_name {cfg.env_name} has observations with no finite grid; use dqn.py")
+def axes_of(space: Any, cfg: Config) -> list[Axis]:
+    """An axis for each number in an observation, by what its space declares."""
+    match space:
+        case spaces.Dict() | spaces.Tuple():
+            parts = space.values() if isinstance(space, spaces.Dict) else space
+            return [axis for part in parts for axis in axes_of(part, cfg)]
+        case spaces.Discrete():
+            low, high, bins = space.start, space.start + space.n - 1, 0
+        case spaces.MultiDiscrete():
+            low, high, bins = space.start, space.start + space.nvec - 1, 0
+        case spaces.MultiBinary():
+            return [(0, 1, 0)] * spaces.flatdim(space)
+        case spaces.Box() if cfg.env_name.startswith("CartPole"):
+            return [(low, high, not cfg.load and cfg.bins or n) for low, high, n in CARTPOLE_GRID]
+        case spaces.Box():
+            low, high, bins = (
+                space.low,
+                space.high,
+                cfg.bins or (8 if space.dtype.kind == "f" else 0),
+            )
+        case _:
+            common.refuse(f"a table has no rows for {space}; drop it with FilterObservation")
+    return [(*ends, bins) for ends in np.stack([low, high], axis=-1).reshape(-1, 2).tolist()]
 
-    def row(observation: Any) -> int:
-        if isinstance(observation, dict):
-            observation = [observation[key] for key in space]
-        elif not isinstance(space, spaces.Tuple):
-            observation = np.ravel(observation).tolist()
-        number = 0
-        for (size, digit), value in zip(parts, observation, strict=True):
-            number = number * size + digit(value)  # each part is one digit of the row's number
-        return number
 
-    return math.prod(size for size, _ in parts), row
+def measure_grid(cfg: Config, task: Task) -> list[Axis]:
+    """The declared axes, set right by random play: a float may hold integers, within any bounds."""
+    space, grid = task.observation_space, []
+    declared = axes_of(space, cfg)
+    if cfg.load:  # formats 1 and 2 went by the space alone
+        return cfg.saved.get("grid", declared)
+    if cfg.bins and not any(bins for _, _, bins in declared):
+        common.refuse(f"--bins is for a Box, and {cfg.env_name} is discrete; leave it out")
+    seen = np.array([numbers_in(space, state) for state, _, _ in random_play(cfg, task, 1000)])
+    for (low, high, bins), numbers in zip(declared, seen.T.tolist(), strict=True):
+        span = max(numbers) - min(numbers)
+        if bins and span and all(number % 1 == 0 for number in numbers):
+            bins = cfg.bins or 0
+            if high - low > 10_000:  # such bounds say nothing
+                low, high = max(low, min(numbers) - 3 * span), min(high, max(numbers) + 3 * span)
+        if bins and high - low > 1000 * bins * (span or 1000):
+            common.refuse(f"{cfg.env_name} has no bounds that bins could divide; use dqn.py")
+        grid.append((low, high, bins) if bins else (math.ceil(low), math.floor(high), 0))
+    return grid
 
 
 def make_env(cfg: Config, render_mode: str | None = None) -> gym.Env:
     """The task, with states and actions both counted from 0."""
     task = Task(cfg, render_mode)
-    if not isinstance(task.action_space, spaces.Discrete):
-        kind = type(task.action_space).__name__
-        common.refuse(f"{cfg.env_name} has {kind} actions, but max Q needs Discrete ones")
-    n_states, row = number_states(task.observation_space, cfg)
-    common.check_fits_in_ram({"--bins, --env_name": 96 * n_states * int(task.action_space.n)})
-    return gym.wrappers.TransformObservation(task, row, spaces.Discrete(n_states))
+    space = task.observation_space
+
+    def row_of(observation: Any) -> int:
+        row = 0
+        for x, (low, high, bins) in zip(numbers_in(space, observation), cfg.grid, strict=True):
+            if bins:
+                digit = min(max(int((x - low) / ((high - low) / bins or 1)), 0), bins - 1)
+            elif low <= x <= high and x % 1 == 0:
+                digit = int(x - low)
+            else:
+                common.refuse(f"""the task showed {x}, and the table holds the integers {low} to
+                    {high}; give its observation_space true bounds, or give --bins""")
+            row = row * (bins or high - low + 1) + digit  # each number is a digit of the row's
+        return row
+
+    return gym.wrappers.TransformObservation(task, row_of, spaces.Discrete(cfg.n_states))
 
 
 # %% What it measures and draws
 
 
 def value_iteration(env: gym.Env, gamma: float) -> np.ndarray | None:
-    """The exact Q*, where the task shows its model. It marks the learners; they never see it."""
-    model = getattr(env.unwrapped, "P", None)
-    q = np.zeros((spaces.flatdim(env.observation_space), spaces.flatdim(env.action_space)))
-    if not isinstance(model, dict) or len(model) != len(q):
+    """The exact Q*, where we know the task's model. It marks the learners; they never see it."""
+    task: Any = env.unwrapped
+    spec = gym.spec(task.spec.id)  # a wrapper or a subclass may play by other rules than P's
+    known = "gymnasium.envs.toy_text" in str(spec.entry_point) or spec.id == "SlipperyWalkSeven-v0"
+    changed = spec.additional_wrappers or getattr(task, "fickle_passenger", False)
+    if changed or not (known and hasattr(task, "P")):
         return None
-    rows = [(s, a, *outcome) for s in model for a in model[s] for outcome in model[s][a]]
+    rows = [(s, a, *outcome) for s in task.P for a in task.P[s] for outcome in task.P[s][a]]
     s, a, chance, next_s, reward, terminated = map(np.array, zip(*rows, strict=True))
-    s, a, next_s = s - s.min(), a - a.min(), next_s - s.min()
+    q = np.zeros((len(task.P), len(task.P[0])))
     for _ in range(20_000):
         # Q(s, a) ← Σ P(s', r | s, a) (r + γ max_a' Q(s', a'))
         backups = chance * (reward + gamma * (1 - terminated) * q.max(axis=1)[next_s])
@@ -382,45 +394,27 @@ def value_iteration(env: gym.Env, gamma: float) -> np.ndarray | None:
 
 Run = tuple[Agent, dict[str, Any]]
 COLOURS = {"q_learning": "C1", "sarsa": "C4", "monte_carlo": "C0", "double_q": "C2"}
-# Each action's (east, north), in the tasks that are a grid.
-MOVES = {
-    "CliffWalkingEnv": [(0, 1), (1, 0), (0, -1), (-1, 0)],
-    "FrozenLakeEnv": [(-1, 0), (0, -1), (1, 0), (0, 1)],
-}
+ARROWS = {"CliffWalkingEnv": "↑→↓←", "FrozenLakeEnv": "←↓→↑"}  # for the tasks that are a grid
 
 
 def plot_grid(ax: Axes, task: Any, agent: Agent, result: dict[str, Any]) -> None:
     """Each cell's value and greedy action, and the route that they add up to."""
-    name, q = agent.cfg.algorithm_name, agent.q_table()
-    height, width = task.desc.shape if hasattr(task, "desc") else task.shape
+    name, q, arrows = agent.cfg.algorithm_name, agent.q_table(), ARROWS[type(task).__name__]
+    shape = task.desc.shape if hasattr(task, "desc") else task.shape
     outcomes = [outcome for cell in task.P.values() for move in cell.values() for outcome in move]
-    walkable = {cell for _, cell, _, terminated in outcomes if not terminated}
-    goals = {cell for _, cell, reward, terminated in outcomes if terminated and reward}
-    for cell in range(len(q)):
-        row, column = divmod(cell, width)
-        if cell in walkable:
-            east, north = 0.22 * np.array(MOVES[type(task).__name__][q[cell].argmax()])
-            arrow = {
-                "head_width": 0.14,
-                "color": "black",
-                "length_includes_head": True,
-                "zorder": 3,
-            }
-            ax.arrow(column - east, row - 0.15 + north, 2 * east, -2 * north, **arrow)
-            value = f"{q[cell].max():.{0 if np.abs(q).max() > 5 else 2}f}"
-            ax.text(column, row + 0.4, value, ha="center", fontsize=8)
-        elif cell in goals:
-            ax.text(column, row + 0.3, "goal", ha="center")
-        else:
-            ax.fill_between([column - 0.5, column + 0.5], row - 0.5, row + 0.5, color="0.3")
-    rows, columns = np.divmod(result["test_route"], width)
-    ax.plot(columns, rows - 0.15, color=COLOURS[name], linewidth=9, alpha=0.45)
-    ax.vlines(np.arange(width + 1) - 0.5, -0.5, height - 0.5, color="0.8", zorder=0)
-    ax.hlines(np.arange(height + 1) - 0.5, -0.5, width - 0.5, color="0.8", zorder=0)
+    digits = 0 if np.abs(q).max() > 5 else 2
+    best = [f"{arrows[values.argmax()]}\n{values.max():.{digits}f}" for values in q]
+    labels = {cell: best[cell] for _, cell, _, end in outcomes if not end}
+    labels |= {cell: "goal" for _, cell, reward, end in outcomes if end and reward}
+    texts = np.reshape([labels.get(cell, "") for cell in range(len(q))], shape)
+    cells = {"cmap": ["white", "0.3"], "linecolor": "0.8", "linewidths": 1, "square": True}
+    sns.heatmap(texts == "", annot=texts, fmt="", cbar=False, ax=ax, **cells)
+    rows, columns = np.unravel_index(result["test_route"], shape)
+    ax.plot(columns + 0.5, rows + 0.35, color=COLOURS[name], linewidth=9, alpha=0.45)
     title = f"{name}: this greedy route earns {result['test_returns'][-1]:g}"
-    ax.set_title(f"{title}\n(arrow: best action; number: its Q; dark: a fall)")
-    ax.set(aspect="equal", ylim=(height - 0.4, -0.6))
-    ax.set_axis_off()
+    ax.set(
+        title=f"{title}\n(arrow: best action; number: its Q; dark: a fall)", xticks=[], yticks=[]
+    )
 
 
 def plot_curves(axes: list[Axes], runs: list[Run]) -> None:
@@ -451,10 +445,28 @@ def plot_curves(axes: list[Axes], runs: list[Run]) -> None:
 
 
 # ==================================================================================================
-# The rest is housekeeping, much as in dqn.py: it checks, tests, saves and draws a run.
+# The rest is housekeeping, most of it as in dqn.py: it checks, tests, saves and draws a run.
 # ==================================================================================================
 
 # %% The task
+
+import copy
+import gc
+import io
+import json
+import re
+import time
+import warnings
+from contextlib import nullcontext, suppress
+from itertools import batched, islice
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import seaborn as sns
+from matplotlib.axes import Axes
+from matplotlib.font_manager import get_font_names
+
+gc.freeze()  # spares Python its slow searches of the imported libraries for garbage
 
 
 class Task(gym.Wrapper):
@@ -462,10 +474,9 @@ class Task(gym.Wrapper):
 
     def __init__(self, cfg: Config, render_mode: str | None = None) -> None:
         options: dict[str, Any] = {"render_mode": render_mode} if render_mode else {}
-        super().__init__(
-            gym.make(cfg.env_name, cfg.ep_max_steps, **options, **cfg.env_kwargs or {})
-        )
+        super().__init__(gym.make(cfg.env_name, -1, **options, **cfg.env_kwargs or {}))
         self.first_action = int(getattr(self.action_space, "start", 0))
+        self.limit = cfg.ep_max_steps
 
     def reset(self, **options: Any) -> tuple[Any, dict[str, Any]]:
         self.rewards: list[float] = []
@@ -473,39 +484,81 @@ class Task(gym.Wrapper):
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         state, reward, terminated, truncated, info = self.env.step(self.first_action + action)
-        self.rewards.append(common.finite(float(reward), "a reward"))
-        if terminated or truncated:
-            ending = {"terminated": terminated, "cut_off": not terminated}
-            info = info | ending | {"episode_rewards": self.rewards}
-        return state, self.rewards[-1], bool(terminated), bool(truncated), info
+        self.rewards.append(common.finite(reward, "a reward"))
+        cut_off = len(self.rewards) == self.limit and not (terminated or truncated)
+        if terminated or truncated or cut_off:
+            info = dict(info, episode_rewards=self.rewards, terminated=terminated, cut_off=cut_off)
+        return state, self.rewards[-1], bool(terminated), bool(truncated or cut_off), info
+
+
+def random_play(cfg: Config, env: gym.Env, count: int) -> Iterator[tuple[Any, float, dict]]:
+    rng = random.Random(cfg.seed)
+    state, _ = env.reset(seed=common.episode_seeds(cfg, "random play", 1)[0])
+    for _ in range(count):
+        next_state, reward, terminated, truncated, info = env.step(rng.randrange(cfg.n_actions))
+        yield state, float(reward), info
+        state = env.reset()[0] if terminated or truncated else next_state
 
 
 def check_task(cfg: Config) -> None:
     """Try one step, so that a task which cannot work is refused before any training."""
     cure = "check --env_kwargs" if cfg.env_kwargs else "install what it needs, or pick another"
     with common.refusing(f"{cfg.env_name} does not start", cure):
-        env = Task(cfg).env
+        env = gym.make(cfg.env_name, **cfg.env_kwargs or {})
     cure = """unlike in the old gym API, reset(seed=, options=) must return (observation, info), and
         step (observation, reward, terminated, truncated, info)"""
     with env, common.refusing(f"{cfg.env_name} fails on its first step", cure):
         _, _ = env.reset(seed=0)
         _, _, _, _, _ = env.step(env.action_space.sample())
-    if cfg.render and "human" not in env.metadata.get("render_modes", []):
+    if cfg.render and not {"human", "rgb_array"} & set(env.metadata.get("render_modes", [])):
         common.refuse(f"--render: {cfg.env_name} cannot draw itself; leave the flag out")
+    if env.has_wrapper_attr("update_running_mean") and not cfg.load:
+        common.refuse(f"""take NormalizeObservation and NormalizeReward off {cfg.env_name}. Training
+            and tests would not share their statistics, and the scripts scale by themselves""")
+
+
+def step_limit(cfg: Config, env: gym.Env) -> int:
+    """For a task that has none: 1,000, or more if its episodes all have one greater length."""
+    endings = (info.get("episode_rewards") for _, _, info in random_play(cfg, env, 40_000))
+    lengths = [len(rewards) for rewards in islice(filter(None, endings), 2)]
+    return max(1000, *lengths) if len(lengths) == 2 and lengths[0] == lengths[1] else 1000
+
+
+def check_copies(cfg: Config) -> None:
+    """Validation and --load make copies of the task, which must be the same task."""
+
+    def sample(env: gym.Env) -> list[tuple[int, float]]:
+        common.all_seed(cfg.seed)
+        return [(hash(np.array(s).tobytes()), r) for s, r, _ in random_play(cfg, env, 1000)]
+
+    with make_env(cfg) as env:
+        first, again = sample(env), sample(env)
+    with make_env(cfg) as env:
+        if first == again != sample(env):
+            common.refuse(f"""each copy of {cfg.env_name} draws a layout of its own, so a test would
+                be of another task; pass it one layout (on a lake, desc=), or draw it in reset""")
 
 
 def resolve(cfg: Config) -> Config:
     """The settings as a run would use them, or a one-line refusal."""
-    names = common.choices("algorithm_name", cfg.algorithm_name, list(UPDATES))
-    if "algorithm_name" in common.chosen(cfg):
-        cfg = copy.replace(cfg, algorithm_name=" ".join(names))
+    names = " ".join(common.choices("algorithm_name", cfg.algorithm_name, list(UPDATES)))
+    if "algorithm_name" in common.chosen(cfg):  # so that it matches a saved run's, however typed
+        cfg = copy.replace(cfg, algorithm_name=names)
     cfg = common.check_config(cfg, TASK_DEFAULTS)
+    cfg.fill_in(algorithm_name=cfg.algorithm_name if cfg.load else names)
     with warnings.catch_warnings(action="ignore"):  # the run's own copy of the task will give them
         check_task(cfg)
-        with make_env(cfg) as env:
-            cfg.n_states = spaces.flatdim(env.observation_space)
-            cfg.n_actions = spaces.flatdim(env.action_space)
+        with Task(cfg) as task:
+            if not isinstance(task.action_space, spaces.Discrete):
+                common.refuse(f"{cfg.env_name} has {task.action_space}, but max Q needs Discrete")
+            cfg.n_actions = int(task.action_space.n)
+            cfg.fill_in(ep_max_steps=cfg.ep_max_steps or step_limit(cfg, task))
+            task.limit = cfg.ep_max_steps
+            cfg.fill_in(grid=measure_grid(cfg, task))
+        cfg.n_states = math.prod(bins or high - low + 1 for low, high, bins in cfg.grid)
         check_settings(cfg)
+        if not cfg.load:
+            check_copies(cfg)
     return cfg
 
 
@@ -519,8 +572,26 @@ def play(agent: Agent, env: gym.Env, purpose: str, count: int) -> Iterator[tuple
         states = [state]
         while "episode_rewards" not in info:
             state, _, _, _, info = env.step(agent.predict_action(state))
-            states.append(state)
+            if len(states) < 1000:  # enough for a figure
+                states.append(state)
         yield states, info["episode_rewards"], info["cut_off"]
+
+
+def test(cfg: Config, env: gym.Env, agent: Agent, purpose: str = "test") -> dict[str, Any]:
+    started = time.perf_counter()
+    returns, cut_off = [], 0
+    for states, rewards, was_cut in play(agent, env, purpose, cfg.test_eps):
+        route = states
+        returns.append(sum(rewards))
+        cut_off += was_cut
+    solved = None if cut_off and not cfg.limit_is_fair else reaches(cfg, float(np.mean(returns)))
+    scores = {"test_returns": returns, "test_cut_off": cut_off, "solved": solved}
+    return scores | {"test_route": route, "test_seconds": time.perf_counter() - started}
+
+
+def reaches(cfg: Config, score: float) -> bool | None:
+    threshold = cfg.reward_threshold
+    return None if threshold is None else score >= threshold - 1e-6 * abs(threshold)
 
 
 def noise_of(returns: list[float]) -> float:
@@ -528,103 +599,103 @@ def noise_of(returns: list[float]) -> float:
     return 2 * float(np.std(returns)) / math.sqrt(len(returns))
 
 
-def is_solved(cfg: Config, score: float, cut_off: int) -> bool | None:
-    """None if there is no threshold, or if our step limit cut episodes short of their end."""
-    if cfg.reward_threshold is None or (cut_off and not cfg.limit_is_fair):
-        return None
-    return score >= cfg.reward_threshold or math.isclose(score, cfg.reward_threshold, rel_tol=1e-6)
+def is_confirmed(agent: Agent, env: gym.Env) -> bool:
+    """A validation may be lucky, so tests on new episodes must pass too."""
+    cfg = agent.cfg
+    for count in 20, 100:
+        scores = test(
+            copy.replace(cfg, test_eps=count), env, agent, f"confirm {count} {agent.steps}"
+        )
+        returns = scores["test_returns"]
+        if not scores["solved"] or min(returns) == max(returns):
+            return bool(scores["solved"])
+    # To end a run, they must pass by more than noise.
+    return not cfg.step_budget or bool(reaches(cfg, np.mean(returns) - noise_of(returns)))
 
 
-def test(cfg: Config, env: gym.Env, agent: Agent, purpose: str = "test") -> dict[str, Any]:
-    started = time.perf_counter()
-    returns, cut_off = [], 0
-    for route, rewards, was_cut in play(agent, env, purpose, cfg.test_eps):
-        returns.append(sum(rewards))
-        cut_off += was_cut
-    return {
-        "test_returns": returns,
-        "test_cut_off": cut_off,
-        "test_route": route,
-        "solved": is_solved(cfg, float(np.mean(returns)), cut_off),
-        "test_seconds": time.perf_counter() - started,
-    }
-
-
-def validate(agent: Agent, env: gym.Env, result: dict[str, Any], q_star: np.ndarray | None) -> bool:
-    """Play greedily for a quarter as many steps as were trained. Returns whether that is solved."""
+def validate(agent: Agent, env: gym.Env, result: dict, q_star: Any) -> dict[str, float]:
+    """Play greedily for a quarter as many steps as were trained. Returns the scores to print."""
     cfg, started = agent.cfg, time.perf_counter()
-    may_stop = cfg.step_budget and cfg.early_stop is not False
-    returns, played, cut_off = [], 0, 0
-    for _, rewards, was_cut in play(agent, env, f"validation {agent.steps}", cfg.eval_eps or 100):
-        returns.append(sum(rewards))
+    rows, played = [], 0
+    for states, rewards, _ in play(agent, env, f"validation {agent.steps}", cfg.eval_eps or 100):
+        earned = sum(cfg.gamma**t * reward for t, reward in enumerate(rewards))
+        rows.append((sum(rewards), max(agent.values(states[0])), earned))
         played += len(rewards)
-        cut_off += was_cut
-        solved = is_solved(cfg, float(np.mean(returns)) - noise_of(returns), cut_off)
-        if played >= cfg.eval_every / 4 and not (cfg.eval_eps or (may_stop and solved)):
+        if played >= cfg.eval_every / 4 and not cfg.eval_eps:
             break
-    result["validation"].append((agent.steps, float(np.mean(returns))))
-    if q_star is not None:  # the mean |Q − Q*|, over what has been learned about so far
+    score, q, earned = np.mean(rows, axis=0).tolist()
+    result["validation"].append((agent.steps, score))
+    if q_star is not None and agent.steps:  # the mean |Q − Q*|, over what it has learned about
         gaps = np.abs(agent.q_table() - q_star)[agent.visits.any(axis=0)]
         result["q_error"].append((agent.steps, float(gaps.sum() / max(len(gaps), 1))))
-    if solved:
+    may_stop = cfg.step_budget and cfg.early_stop is not False
+    matters = agent.steps and (may_stop or not result["solved_at_step"])
+    if matters and reaches(cfg, score) and is_confirmed(agent, env):
         result["solved_at_step"] = result["solved_at_step"] or agent.steps
+        result["stopped_by"] = "validation" if may_stop else result["stopped_by"]
     result["validation_seconds"] += time.perf_counter() - started
-    return bool(solved and may_stop)
+    return {"greedy return": score, "Q": q, "earned": earned}
 
 
 # %% Keeping the record
 
 
-def train_and_record(agent: Agent, env: gym.Env, validation_env: gym.Env, result: dict) -> str:
-    """Run `train`, log its episodes, and check in now and then. Returns why it stopped."""
+def train_and_record(agent: Agent, env: gym.Env, validation_env: gym.Env, result: dict) -> None:
+    """Run `train` for one interval at a time. Before and after each, validate, save and print."""
     cfg, log = agent.cfg, result["episode_log"]
     started = time.perf_counter() - result["train_seconds"]
-    q_star = value_iteration(env, cfg.gamma)
-    update = UPDATES[cfg.algorithm_name]
-    if update is sarsa and cfg.n_step > 1:
-        update = n_step_sarsa
     interval = cfg.eval_every or 5000
-
-    def check_in() -> bool:
-        solved = cfg.eval_every and validate(agent, validation_env, result, q_star)
+    env.reset(seed=common.episode_seeds(cfg, f"training {agent.steps}", 1)[0])  # only once
+    q_star = value_iteration(env, cfg.gamma)
+    waits = cfg.algorithm_name == "sarsa" and cfg.n_step > 1
+    update = n_step_sarsa if waits else UPDATES[cfg.algorithm_name]
+    steps, saved_at = train(cfg, env, agent, update), -1
+    result["stopped_by"] = "an interruption"  # true if a save along the way is the last
+    while agent.steps > saved_at:  # until `train` has ended
+        saved_at, by_chance = agent.steps, cfg.exploration == "epsilon_greedy"
+        shown = {"epsilon": agent.epsilon()} if by_chance else {"temperature": cfg.temperature}
+        if cfg.eval_every and agent.steps != cfg.saved.get("steps"):
+            shown |= validate(agent, validation_env, result, q_star)
         result["train_seconds"] = time.perf_counter() - started
         # Saving waits if it has taken 4% of the time, as a huge log saved often would.
         if result["save_seconds"] < 0.2 + 0.04 * result["train_seconds"]:
             save(agent, result)
-        print(f"step {agent.steps}, episode {agent.episodes}", flush=True)
-        return bool(solved and cfg.step_budget)
-
-    env.reset(seed=common.episode_seeds(cfg, f"training {agent.steps}", 1)[0])  # only once
-    try:
-        for info in train(cfg, env, agent, update):
+        scores = ", ".join(f"{name} {value:.4g}" for name, value in shown.items())
+        print(f"step {agent.steps}, episode {agent.episodes}: {scores}", flush=True)
+        if result["stopped_by"] == "validation":
+            return
+        for info in islice(steps, interval - agent.steps % interval):
             if rewards := info.get("episode_rewards"):
                 log.append((len(log) + 1, agent.steps, sum(rewards), len(rewards)))
-            if agent.steps % interval == 0 and check_in():
-                return "validation"
-        if agent.steps % interval and check_in():
-            return "validation"
-    except KeyboardInterrupt:
-        return "Ctrl-C"
-    return "the step budget" if cfg.step_budget else "the length asked for"
+    result["stopped_by"] = "the step budget" if cfg.step_budget else "the length asked for"
 
 
 def save(agent: Agent, result: dict[str, Any]) -> None:
     started = time.perf_counter()
-    result |= common.describe(agent.cfg)
+    result |= common.describe(agent.cfg) | {"grid": agent.cfg.grid}
     if agent.cfg.trains:  # the policy kept is the last
         result |= {"steps": agent.steps, "best_step": agent.steps}
         result["episodes"] = len(result["episode_log"])
-    np.save(table := io.BytesIO(), agent.q_table())
+    np.save(q_table := io.BytesIO(), agent.q_table())
     np.savez(learner := io.BytesIO(), tables=agent.tables, visits=agent.visits)
     rows = [("episode", "step", "return", "length"), *result["episode_log"]]
-    log = "".join(f"{','.join(map(str, row))}\r\n" for row in rows)
+    table = "".join(f"{','.join(map(str, row))}\r\n" for row in rows)
     encode = json.JSONEncoder(default=repr, skipkeys=True).encode
     keys = ",\n".join(f' "{key}": {encode(value)}' for key, value in result.items())
-    files = {"result.json": f"{{\n{keys}\n}}\n".encode(), "q_table.npy": table.getvalue()}
+    files = {"result.json": f"{{\n{keys}\n}}\n".encode(), "q_table.npy": q_table.getvalue()}
     files["learner.npz"] = learner.getvalue()
     if agent.cfg.out:
-        write_files(agent.cfg.out, files | {"episodes.csv": log.encode()})
+        write_files(agent.cfg.out, files | {"episodes.csv": table.encode()})
     result["save_seconds"] += time.perf_counter() - started
+
+
+def load(agent: Agent, folder: str) -> None:
+    with common.refusing("--load: q_table.npy is missing or damaged", "train that run again"):
+        agent.tables[:] = np.load(Path(folder, "q_table.npy")).reshape(agent.q.shape)
+    if agent.cfg.saved["format"] > 1:  # format 1 has only the mean table, so α starts afresh
+        with common.refusing("--load: learner.npz is missing or damaged", "train that run again"):
+            learner = np.load(io.BytesIO(Path(folder, "learner.npz").read_bytes()))
+            agent.tables[:], agent.visits[:] = learner["tables"], learner["visits"]
 
 
 def write_files(folder: str, files: dict[str, bytes]) -> None:
@@ -632,21 +703,11 @@ def write_files(folder: str, files: dict[str, bytes]) -> None:
     with common.refusing(f"cannot save in {folder}", "make room; what it held is still whole"):
         for name, data in files.items():
             Path(folder, f"{name}.part").write_bytes(data)
-        for name in files:
-            Path(folder, f"{name}.part").replace(Path(folder, name))
-
-
-def load(cfg: Config, agent: Agent) -> None:
-    path = Path(str(cfg.load), "q_table.npy")
-    with common.refusing(f"--load: {path} is missing or damaged", "train that run again"):
-        agent.tables[:] = np.load(path).reshape(agent.q.shape)
-    path = path.with_name("learner.npz")
-    if cfg.saved["format"] > 1:  # format 1 has only the mean table, so α starts afresh
-        with common.refusing(f"--load: {path} is missing or damaged", "train that run again"):
-            learner = np.load(io.BytesIO(path.read_bytes()))
-            agent.tables[:] = learner["tables"]
-            agent.visits[:] = learner["visits"]
-    agent.steps, agent.episodes = cfg.saved["steps"], len(cfg.saved["episode_log"])
+        try:
+            for name in files:
+                Path(folder, f"{name}.part").replace(Path(folder, name))
+        except PermissionError:  # on Windows, as when Excel shows episodes.csv
+            print(f"note: {name} is open elsewhere, so the newest is in the files named *.part")
 
 
 # %% Plotting
@@ -663,23 +724,21 @@ def plot(runs: list[Run], path: Path, show: bool) -> None:
     cfg = runs[0][0].cfg
     with make_env(cfg) as env:
         task: Any = env.unwrapped
-    grid = type(task).__name__ in MOVES and (cfg.n_states, cfg.n_actions) == (len(task.P), 4)
-    rows_of_maps = [runs[first : first + 2] for first in range(0, len(runs), 2)] if grid else []
-    with style():
-        figure = plt.figure(figsize=(12, 4 + 3.5 * len(rows_of_maps)), layout="constrained")
-        figure.suptitle(f"{cfg.env_name}, seed {cfg.seed}", parse_math=False)
-        top, *below = figure.subfigures(1 + len(rows_of_maps), squeeze=False).flat
-        plot_curves(list(top.subplots(1, 3 if runs[0][1]["q_error"] else 2)), runs)
-        for row, pair in zip(below, rows_of_maps, strict=True):
-            for place, each in enumerate(pair, start=1):
-                plot_grid(row.add_subplot(1, len(pair), place), task, *each)
-        picture = io.BytesIO()
-        figure.savefig(picture, format="png")
-        write_files(str(path.parent), {path.name: picture.getvalue()})
-        if show and plt.isinteractive():  # in a notebook
-            plt.show()
-        else:
-            plt.close(figure)
+    grid = type(task).__name__ in ARROWS and (cfg.n_states, cfg.n_actions) == (len(task.P), 4)
+    rows_of_maps = list(batched(runs, 2, strict=False)) if grid else []
+    figure = plt.figure(figsize=(12, 4 + 3.5 * len(rows_of_maps)), layout="constrained")
+    figure.suptitle(f"{cfg.env_name}, seed {cfg.seed}", parse_math=False)
+    top, *below = figure.subfigures(1 + len(rows_of_maps), squeeze=False).flat
+    plot_curves(list(top.subplots(1, 3 if runs[0][1]["q_error"] else 2)), runs)
+    for row, pair in zip(below, rows_of_maps, strict=True):
+        for place, each in enumerate(pair, start=1):
+            plot_grid(row.add_subplot(1, len(pair), place), task, *each)
+    figure.savefig(picture := io.BytesIO(), format="png")
+    write_files(str(path.parent), {path.name: picture.getvalue()})
+    if show and plt.isinteractive():  # in a notebook
+        plt.show()
+    else:
+        plt.close(figure)
 
 
 # %% A whole run
@@ -687,45 +746,52 @@ def plot(runs: list[Run], path: Path, show: bool) -> None:
 
 def run_one(cfg: Config) -> Run:
     """Train or load one algorithm, then test and save it."""
-    common.all_seed(cfg.seed)
     agent = Agent(cfg)
     result: dict = {"episode_log": [], "validation": [], "q_error": [], "solved_at_step": None}
     result |= {"train_seconds": 0, "validation_seconds": 0, "save_seconds": 0} | cfg.saved
     if cfg.load:
-        load(cfg, agent)
+        load(agent, cfg.load)
+        agent.steps, agent.episodes = result["steps"], len(result["episode_log"])
     print(f"{cfg.algorithm_name} on {common.opening(cfg)}")
     with make_env(cfg) as env:
         if cfg.trains:
-            result["stopped_by"] = "an interruption"  # true if a save along the way is the last
+            common.all_seed(*common.episode_seeds(cfg, "task", 1))  # for a task that draws on these
             with make_env(cfg) if cfg.eval_every else nullcontext(env) as validation_env:
-                result["stopped_by"] = train_and_record(agent, env, validation_env, result)
+                try:
+                    train_and_record(agent, env, validation_env, result)
+                except KeyboardInterrupt:
+                    result["stopped_by"] = "Ctrl-C"
             save(agent, result)
+        common.all_seed(cfg.seed)
         result |= test(cfg, env, agent)
     save(agent, result)
     return agent, result
 
 
+def one_for_each_algorithm(cfg: Config) -> list[Config]:
+    configs = [copy.replace(cfg, algorithm_name=name) for name in cfg.algorithm_name.split()]
+    for each in configs:
+        each.fill_in(n_step=cfg.n_step if each.algorithm_name == "sarsa" or cfg.load else 1)
+    return configs
+
+
 def run_each(cfg: Config) -> list[Run]:
     """A run for each algorithm. Several go into a folder each, inside cfg.out."""
     folder = Path(cfg.load or ".").expanduser()
-    names = [name for name in UPDATES if cfg.load and (folder / name / "result.json").exists()]
-    for name in UPDATES.keys() - names if names else ():
-        if (folder / name).is_dir():
-            print(f"note: {name} was never started there; train it with --algorithm_name {name}")
+    begun = [name for name in UPDATES if cfg.load and (folder / name).is_dir()]
+    names = [name for name in begun if (folder / name / "result.json").exists()]
+    for name in set(begun) - set(names):
+        print(f"note: {name} was never started there; train it with --algorithm_name {name}")
     if names and "algorithm_name" in common.chosen(cfg):
         names = common.choices("algorithm_name", cfg.algorithm_name, names)
     configs = [resolve(copy.replace(cfg, algorithm_name=n, load=folder / n)) for n in names]
-    whole = copy.copy(configs[0]) if configs else resolve(cfg)
-    configs = configs or [
-        copy.replace(whole, algorithm_name=n) for n in whole.algorithm_name.split()
-    ]
-    if whole.out or any(each.trains for each in configs):
-        common.claim_folder(whole)
-        configs[0].fill_in(out=whole.out)
-    if whole.out and len(configs) > 1:
-        Path(whole.out, "episodes.csv").unlink()  # each claims a folder of its own instead
+    first, *others = configs = configs or one_for_each_algorithm(resolve(cfg))
+    if first.out or any(each.trains for each in configs):
+        common.claim_folder(first)
+    if (out := first.out) and others:
+        Path(out, "episodes.csv").unlink()  # each claims a folder of its own instead
         for each in configs:
-            each.fill_in(out=str(Path(whole.out, each.algorithm_name)))
+            each.fill_in(out=str(Path(out, each.algorithm_name)))
             common.claim_folder(each)
     runs = []
     for each in configs:
@@ -755,8 +821,10 @@ def summarise(cfg: Config, result: dict[str, Any]) -> None:
     if recent := [total for _, _, total, _ in result["episode_log"][-100:]]:
         print(f"While exploring: mean {np.mean(recent):.4g} in the last {len(recent)} episodes.")
     print(f"Test mean {mean:.6g} ± {deviation:.3g} over {len(returns)} episodes.")
-    if result["test_cut_off"]:
-        print(f"{result['test_cut_off']} of them lasted the full {cfg.ep_max_steps} steps.")
+    if result["test_cut_off"] and (result["solved"] is False or not cfg.limit_is_fair):
+        print(
+            f"{result['test_cut_off']} of them were cut off at --ep_max_steps {cfg.ep_max_steps}."
+        )
     if result["solved"]:
         print(f"Solved: that reaches the threshold of {threshold:g}.")
     elif result["solved"] is False:
@@ -764,8 +832,10 @@ def summarise(cfg: Config, result: dict[str, Any]) -> None:
         print(f"That is {'within noise of' if close else 'below'} the threshold of {threshold:g}.")
         if cfg.algorithm_name in ("sarsa", "monte_carlo") and not (close or result["test_cut_off"]):
             print("This method allows for its own random moves, so a safer way can be its answer.")
-    elif threshold is not None:
-        print("No verdict: --ep_max_steps cut episodes short, and the threshold is for whole ones.")
+    else:
+        print(
+            "No verdict: that needs a --reward_threshold set for these rules and this step limit."
+        )
     print(f"Files: {cfg.out or cfg.load}")
 
 
@@ -775,9 +845,11 @@ def main(cfg: Config) -> tuple[Any, Any]:
     for agent, result in runs:
         summarise(agent.cfg, result)
         if agent.cfg.out:
-            plot([(agent, result)], Path(agent.cfg.out, "curves.png"), show=len(runs) == 1)
+            with style():
+                plot([(agent, result)], Path(agent.cfg.out, "curves.png"), show=len(runs) == 1)
     if agent.cfg.out and len(runs) > 1:
-        plot(runs, Path(agent.cfg.out).with_name("comparison.png"), show=True)
+        with style():
+            plot(runs, Path(agent.cfg.out).with_name("comparison.png"), show=True)
         print(f"\nSide by side: {Path(agent.cfg.out).with_name('comparison.png')}")
     for agent, _ in runs if cfg.render else []:
         print("Showing the test episodes in a window. Ctrl-C stops.")

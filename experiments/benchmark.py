@@ -222,7 +222,7 @@ def worth(script: str, run: Result) -> float:
 
 
 def homework(args: argparse.Namespace) -> None:
-    """The standard tasks with only --env_name given, 5 seeds. LunarLander needs box2d."""
+    """The standard tasks with only --env_name given, 5 seeds. LunarLander needs Box2D."""
     rows = []
     for name in args.scripts:
         arms = [Arm(task, name, {"env_name": task}) for task in args.tasks]
@@ -398,10 +398,8 @@ SECTIONS = {
 
 def parse(argv: Sequence[str] | None = None) -> argparse.Namespace:
     listing = "\n".join(f"{name}: {section.__doc__}" for name, section in SECTIONS.items())
-    parser = common.Parser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument(
-        "sections", nargs="*", metavar="SECTION", help=f"(default: peer whole)\n{listing}"
-    )
+    parser = common.Parser(f"{__doc__}\n{listing}")
+    parser.add_argument("sections", nargs="*", metavar="SECTION", help="(default: peer whole)")
     parser.add_argument("--scripts", nargs="+", default=DEEP, help="(default: the seven deep ones)")
     parser.add_argument("--seeds", type=int, help="how many seeds (default: each section's own)")
     parser.add_argument("--device", default="cpu", help="for solve and rate")

@@ -16,7 +16,6 @@ from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
-import seaborn as sns
 from matplotlib.axes import Axes
 from scipy import stats
 
@@ -163,9 +162,9 @@ def make_arms(scripts: list[str], flags: list[str], sweeps: list[list[str]]) -> 
         script = import_script(name)
         swept = [flag for pair in combination for flag in flags_for(*pair)]
         cfg = common.parse_args(script.Config, [*flags, *swept])
-        if wrong := cfg.given & {"train_eps", "step_budget", "load", "render", "seed", "out"}:
+        settings = common.chosen(cfg)
+        if wrong := settings.keys() & {"train_eps", "step_budget", "load", "render", "seed", "out"}:
             common.refuse(f"--{wrong.pop()} has no place in a comparison; see --help")
-        settings = {key: getattr(cfg, key) for key in cfg.given}
         cfg = resolve(name, settings)
         # Unless told, all train on a task for as long as the first script would.
         settings.setdefault(
@@ -174,18 +173,16 @@ def make_arms(scripts: list[str], flags: list[str], sweeps: list[list[str]]) -> 
         label = name.removesuffix(".py")
         suffix = "".join(f" {key}={value}" for key, value in combination)
         if cfg.script == TABULAR:
-            for algorithm in cfg.algorithm_name.split():
+            for one in script.one_for_each_algorithm(cfg):
                 prefix = "" if label == TABULAR else f"{label} "
-                arms[prefix + algorithm + suffix] = name, settings | {"algorithm_name": algorithm}
+                arms[prefix + one.algorithm_name + suffix] = name, settings | common.chosen(one)
         else:
             arms[label + suffix] = name, settings
     return [Arm(label, *arm) for label, arm in arms.items()]
 
 
 def parse(argv: Sequence[str] | None = None) -> tuple[argparse.Namespace, list[Arm]]:
-    parser = common.Parser(
-        description=__doc__, formatter_class=argparse.RawTextHelpFormatter, allow_abbrev=False
-    )
+    parser = common.Parser(__doc__)
     parser.add_argument("scripts", nargs="+", help="such as dqn mine/dqn.py; name them first")
     parser.add_argument("--seeds", type=int, default=5, help="how many seeds (default: 5)")
     parser.add_argument("--first_seed", type=int, default=0, help="(default: 0)")
@@ -232,7 +229,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         print(table)
         tasks = sorted({run["config"]["env_name"] for runs in results.values() for run in runs})
         title = f"{', '.join(tasks)}: mean of {args.seeds} seeds, 95% band"
-        with sns.axes_style("whitegrid", common.fonts()):
+        with import_script(TABULAR).style():
             figure, ax = plt.subplots(figsize=(8, 5.5), layout="constrained")
             plot_runs(ax, results, title, args.show)
             figure.savefig(args.out / "compare.png")

@@ -4,9 +4,8 @@ python experiments/lessons.py overestimation
 """
 
 import argparse
-import contextlib
+import copy
 import functools
-import io
 import itertools
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -17,7 +16,6 @@ from typing import Any
 import joblib
 import matplotlib.pyplot as plt
 import numpy as np
-import seaborn as sns
 from matplotlib.axes import Axes
 from scipy import stats
 
@@ -92,7 +90,7 @@ def dots(ax: Axes, title: str, what: str, values: Values) -> None:
 
 def late(run: Result, show: str = "return") -> float:
     """The mean over the second half of a run."""
-    values = curve(run, show)[:, 1]
+    values = curve(run, show)[1:, 1]  # the first is from before any training
     return values[len(values) // 2 :].mean()
 
 
@@ -328,7 +326,7 @@ def normalised_scores(lab: Lab, arms: list[Arm]) -> dict[str, np.ndarray]:
     scores: dict[str, list[np.ndarray]] = {arm.label: [] for arm in arms}
     for task, (steps, zero, one) in FINALE.items():
         for label, runs in lab.run(arms, 4, env_name=task, train_steps=steps).items():
-            returns = np.array([curve(run)[:, 1] for run in runs])
+            returns = np.array([curve(run)[1:, 1] for run in runs])
             scores[label].append(np.maximum((returns - zero) / (one - zero), 0))
     return {label: np.array(tasks) for label, tasks in scores.items()}
 
@@ -407,15 +405,11 @@ class TwoActionsAtA(tabular.Agent):
         return action % 2 if state == 0 else action
 
 
-def went_left(settings: dict[str, Any], seed: int) -> list[bool]:
-    cfg = resolve(TABULAR, settings | {"seed": seed})
-    common.all_seed(seed)
-    agent = TwoActionsAtA(cfg)
-    with tabular.make_env(cfg) as env, contextlib.redirect_stdout(io.StringIO()):
-        env.reset(seed=seed)
-        record = tabular.Record(agent, env)
-        tabular.train(env, agent, tabular.UPDATES[cfg.algorithm_name], record)
-    return [length == 2 for *_, length in record.result["episode_log"]]
+def went_left(cfg: Any) -> list[bool]:
+    with tabular.make_env(cfg) as env:
+        env.reset(seed=cfg.seed)
+        infos = tabular.train(cfg, env, TwoActionsAtA(cfg), tabular.UPDATES[cfg.algorithm_name])
+        return [len(info["episode_rewards"]) == 2 for info in infos if "episode_rewards" in info]
 
 
 def textbook(lab: Lab) -> None:
@@ -442,7 +436,8 @@ def textbook(lab: Lab) -> None:
             "algorithm_name": name,
         }
         settings |= {"lr": 0.1, "train_eps": 300, **book}
-        jobs = (joblib.delayed(went_left)(settings, seed) for seed in lab.seed_range(2000))
+        cfg = resolve(TABULAR, settings)
+        jobs = (joblib.delayed(went_left)(copy.replace(cfg, seed=n)) for n in lab.seed_range(2000))
         share = 100 * np.mean(joblib.Parallel(-1)(jobs), axis=0)
         right.plot(range(1, 301), share, color=tabular.COLOURS[name], label=name)
         print(f"6.7, {name}: left at episodes 1, 21, 300: {share[[0, 20, 299]].round(1)} %")
@@ -461,8 +456,8 @@ LESSONS = {
 
 def parse(argv: Sequence[str] | None = None) -> argparse.Namespace:
     listing = "\n".join(f"{name}: {lesson.__doc__}" for name, lesson in LESSONS.items())
-    parser = common.Parser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("lesson", choices=LESSONS, metavar="LESSON", help=listing)
+    parser = common.Parser(f"{__doc__}\n{listing}")
+    parser.add_argument("lesson", choices=LESSONS, metavar="LESSON", help="one of the above")
     parser.add_argument(
         "--seeds", type=int, help="how many seeds (default: the lesson's own number)"
     )
@@ -482,7 +477,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     args = parse(argv)
     with common.refusing(f"--out: cannot write in {args.out}", "choose another folder"):
         args.out.mkdir(parents=True, exist_ok=True)
-    with sns.axes_style("whitegrid", common.fonts()):
+    with tabular.style():
         LESSONS[args.lesson](Lab(args.out, args.seeds, args.first_seed, args.lr_times))
         plt.savefig(args.out / f"{args.lesson}.png", dpi=90)
     plt.close()

@@ -64,7 +64,7 @@ Run that cell again, and then this check, which names the usual mistakes."""
 
 
 def parse(argv: Sequence[str] | None = None) -> argparse.Namespace:
-    parser = common.Parser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = common.Parser(__doc__)
     parser.add_argument("script", help="such as double_dqn, or the path of your own")
     parser.add_argument("--out", type=Path, help="(default: the script's name, with .ipynb)")
     parser.add_argument("--exercise", action="store_true", help="blank the idea, and add a check")
@@ -78,7 +78,8 @@ def main(argv: Sequence[str] | None = None) -> None:
         common.refuse(f"{path.stem} has no exercise; choose from {', '.join(EXERCISES)}")
     exercise = EXERCISES[path.stem] if args.exercise else None
     with common.refusing(f"cannot read {path}", "give a lesson script"):
-        notebook = make_notebook(path.read_text("utf-8-sig"), exercise)
+        source = path.read_text("utf-8-sig")
+    notebook = make_notebook(source, exercise)
     out = args.out or Path(f"{path.stem}.ipynb")
     with common.refusing(f"--out: cannot write {out}", "choose a new name"):
         out.parent.mkdir(parents=True, exist_ok=True)

@@ -15,7 +15,7 @@ from runs import common, import_script, run_quietly
 
 
 def parse(argv: Sequence[str] | None = None) -> argparse.Namespace:
-    parser = common.Parser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = common.Parser(__doc__)
     parser.add_argument("run", help="a run folder")
     parser.add_argument("--out", type=Path, help="(default: episode.gif in the run folder)")
     return parser.parse_args(argv)
@@ -32,10 +32,13 @@ def main(argv: Sequence[str] | None = None) -> None:
     cfg = agent.cfg
     os.environ.update(SDL_VIDEODRIVER="dummy", SDL_AUDIODRIVER="dummy")  # no screen, no sound card
     frames = []
-    with common.refusing(f"{cfg.env_name} cannot draw itself", "pick a run of another task"):
-        env = script.make_env(cfg, "rgb_array")
+    with script.make_env(cfg) as env:
+        if "rgb_array" not in env.metadata.get("render_modes", []):
+            common.refuse(f"{cfg.env_name} cannot draw itself; pick a run of another task")
+    with script.make_env(cfg, "rgb_array") as env:
         state, _ = env.reset(seed=common.episode_seeds(cfg, "test", 1)[0])
-        every = max(1, round(env.metadata["render_fps"] / 16))  # 16 frames a second is smooth
+        rate = env.metadata.get("render_fps", 30)
+        every = max(1, round(rate / 16))  # 16 frames a second is smooth
         over = False
         for step in range(500 * every):
             if step % every == 0 or over:
@@ -47,8 +50,7 @@ def main(argv: Sequence[str] | None = None) -> None:
                 break
             state, _, terminated, truncated, _ = env.step(agent.predict_action(state))
             over = terminated or truncated
-    duration = 1000 * every / env.metadata["render_fps"]
-    env.close()
+    duration = 1000 * every / rate
     with common.refusing(f"--out: cannot write {out}", "choose another name"):
         out.parent.mkdir(parents=True, exist_ok=True)
         frames[0].save(
