@@ -149,16 +149,20 @@ def refuse(message: str) -> NoReturn:
     raise SystemExit("error: " + " ".join(message.split()))
 
 
+def in_library(file: str) -> bool:
+    return "-packages" in file or file.startswith(("<frozen", sysconfig.get_path("stdlib")))
+
+
 @contextlib.contextmanager
-def refusing(problem: str, cure: str) -> Iterator[None]:
-    """Turn an error into a refusal, unless it is a bug in the user's own code."""
+def refusing(problem: str, cure: str, but_own_bugs: bool = False) -> Iterator[None]:
+    """Turn an error in the block into a refusal. A user's own bug can keep its traceback."""
     try:
         yield
     except Exception as error:
-        calls = traceback.extract_tb((error.__cause__ or error).__traceback__)[2:]
-        libraries = "-packages", "<frozen", sysconfig.get_path("stdlib"), __file__
-        own = [call for call in calls if not any(map(call.filename.count, libraries))]
-        if own and not isinstance(error, gym.error.Error) or getattr(error, "text", None):
+        calls = traceback.extract_tb(error.__traceback__)[2:]  # those that the block made
+        calls += traceback.extract_tb(error.__cause__ and error.__cause__.__traceback__)
+        own = isinstance(error, SyntaxError) or not all(in_library(c.filename) for c in calls)
+        if but_own_bugs and own and not isinstance(error, gym.error.Error):
             raise
         cause = str(error).partition("\n")[0][:200] or type(error).__name__
         refuse(f"{problem} ({cause}); {cure}")
@@ -359,7 +363,8 @@ def current_env_name(name: str) -> str:
     module = re.sub(r"[/\\]", ".", module.removesuffix(".py")).lstrip(".")
     if module:
         sys.path.extend({os.getcwd()} - set(sys.path))
-        with refusing(f"--env_name: cannot import {module}", "name it from the current folder"):
+        cure = "name it from the current folder"
+        with refusing(f"--env_name: cannot import {module}", cure, but_own_bugs=True):
             importlib.import_module(module)
     if wanted in gym.registry:
         return module + colon + wanted

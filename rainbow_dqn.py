@@ -668,6 +668,7 @@ def plot_lesson(ax: Axes, agent: Agent, result: dict, states: np.ndarray, names:
 
 # ==================================================================================================
 # The rest is the same in every deep script, to the byte: it checks, tests, saves and draws a run.
+# It acts through `Agent`, `train` and the functions above, and saves `agent.policy_net`.
 # ==================================================================================================
 
 # %% The task
@@ -675,6 +676,7 @@ def plot_lesson(ax: Axes, agent: Agent, result: dict, states: np.ndarray, names:
 import gc
 import io
 import json
+import logging
 import re
 import time
 import warnings
@@ -724,13 +726,15 @@ def random_play(cfg: Config, env: gym.Env, count: int) -> Iterator[Step]:
 def check_task(cfg: Config) -> None:
     """Try one step, so that a task which cannot work is refused before any training."""
     cure = "check --env_kwargs" if cfg.env_kwargs else "install what it needs, or pick another"
-    with common.refusing(f"{cfg.env_name} does not start", cure):
+    with common.refusing(f"{cfg.env_name} does not start", cure, but_own_bugs=True):
         env = gym.make(cfg.env_name, **cfg.env_kwargs or {})
     cure = """unlike in the old gym API, reset(seed=, options=) must return (observation, info), and
         step (observation, reward, terminated, truncated, info)"""
-    with env, common.refusing(f"{cfg.env_name} fails on its first step", cure):
+    with env, common.refusing(f"{cfg.env_name} fails on its first step", cure, but_own_bugs=True):
         _, _ = env.reset(seed=0)
-        _, _, _, _, _ = env.step(env.action_space.sample())
+        seen, _, _, _, _ = env.step(env.action_space.sample())
+    if (shape := env.observation_space.shape) is not None and np.size(seen) != math.prod(shape):
+        common.refuse(f"{cfg.env_name} shows {np.shape(seen)}, unlike its observation_space")
     if cfg.render and not {"human", "rgb_array"} & set(env.metadata.get("render_modes", [])):
         common.refuse(f"--render: {cfg.env_name} cannot draw itself; leave the flag out")
     if env.has_wrapper_attr("update_running_mean") and not cfg.load:
@@ -820,9 +824,8 @@ def is_confirmed(agent: Agent, env: gym.Env) -> bool:
     """A validation may be lucky, so tests on new episodes must pass too."""
     cfg = agent.cfg
     for count in 20, 100:
-        scores = test(
-            copy.replace(cfg, test_eps=count), env, agent, f"confirm {count} {agent.steps}"
-        )
+        purpose = f"confirm {count} {agent.steps}"
+        scores = test(copy.replace(cfg, test_eps=count), env, agent, purpose)
         returns = scores["test_returns"]
         if not scores["solved"] or min(returns) == max(returns):
             return bool(scores["solved"])
@@ -979,6 +982,7 @@ def plot_grid(ax: Axes, agent: Agent, task: Any, states: np.ndarray, arrows: lis
 
 def style() -> Any:
     """Seaborn's white grid, in the user's own fonts, with Greek and any Chinese ones."""
+    logging.getLogger("matplotlib.font_manager").setLevel("ERROR")  # some come in one weight only
     chinese = sorted(filter(re.compile("CJK|Hei|PingFang|Source Han").search, get_font_names()))
     fonts = {"font.family": [*plt.rcParams["font.family"], "DejaVu Sans", *chinese]}
     return sns.axes_style("whitegrid", fonts | {"font.sans-serif": plt.rcParams["font.sans-serif"]})
@@ -1051,18 +1055,14 @@ def summarise(cfg: Config, result: dict[str, Any]) -> None:
     print(f"\nTrained for {result['steps']} steps, and stopped by {result['stopped_by']}.")
     print(f"Test mean {mean:.6g} ± {deviation:.3g} over {len(returns)} episodes.")
     if result["test_cut_off"] and (result["solved"] is False or not cfg.limit_is_fair):
-        print(
-            f"{result['test_cut_off']} of them were cut off at --ep_max_steps {cfg.ep_max_steps}."
-        )
+        print(f"{result['test_cut_off']} of them were cut off at {cfg.ep_max_steps} steps.")
     if result["solved"]:
         print(f"Solved: that reaches the threshold of {threshold:g}.")
     elif result["solved"] is False:
         close = threshold - mean < noise_of(returns)
         print(f"That is {'within noise of' if close else 'below'} the threshold of {threshold:g}.")
     else:
-        print(
-            "No verdict: that needs a --reward_threshold set for these rules and this step limit."
-        )
+        print("No verdict: that needs a --reward_threshold for these rules and --ep_max_steps.")
     print(f"Files: {cfg.out or cfg.load}")
 
 

@@ -9,7 +9,6 @@ import io
 import itertools
 import json
 import sys
-import sysconfig
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
@@ -118,11 +117,10 @@ def attempt(name: str, settings: dict[str, Any], folder: Path) -> str | None:
 
 def own_modules() -> list[Path]:
     """The imported files that a user may have edited: no library, lesson script or tool of ours."""
-    libraries = "-packages", sysconfig.get_path("stdlib")
     tools = set((ROOT / "experiments").glob("*.py")) - {ROOT / "experiments" / "tasks.py"}
     modules = [m for m in sys.modules.copy().values() if type(m) is ModuleType and not is_script(m)]
     files = {str(vars(module).get("__file__")) for module in modules}
-    paths = {Path(file).resolve() for file in files if not any(map(file.count, libraries))}
+    paths = {Path(file).resolve() for file in files if not common.in_library(file)}
     return sorted(filter(Path.is_file, paths - tools))
 
 

@@ -17,7 +17,8 @@ class Task(gym.Env):
 
     def __init__(self, **sizes: float) -> None:
         for name, size in sizes.items():
-            getattr(self, name)  # refuses a name that the task does not have
+            if not hasattr(self, name):
+                raise gym.error.Error(f"it has no {name}")
             setattr(self, name, size)
         self.observation_space = gym.spaces.Discrete(self.n_states)
         self.action_space = gym.spaces.Discrete(self.n_actions)
