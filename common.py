@@ -160,7 +160,7 @@ def refusing(problem: str, cure: str, but_own_bugs: bool = False) -> Iterator[No
         yield
     except Exception as error:
         calls = traceback.extract_tb(error.__traceback__)[2:]  # those that the block made
-        calls += traceback.extract_tb(error.__cause__ and error.__cause__.__traceback__)
+        calls += traceback.extract_tb(getattr(error.__cause__, "__traceback__", None))
         own = isinstance(error, SyntaxError) or not all(in_library(c.filename) for c in calls)
         if but_own_bugs and own and not isinstance(error, gym.error.Error):
             raise
@@ -209,7 +209,7 @@ def parse_args[C: Settings](config_class: type[C], argv: Sequence[str] | None = 
         argv = []  # pasted into a notebook: these arguments are the kernel's own
     # A pasted class has no source to read, so look for it only when help is asked for.
     classes = (Settings, config_class) if {"-h", "--help"} & set(argv) else ()
-    source = "".join(map(inspect.getsource, classes))
+    source = "".join(inspect.getsource(each) for each in classes)
     comments = dict(re.findall(r"^    (\w+): .*?  # (?:\w+: )?(.*)$", source, re.MULTILINE))
     parser, types = Parser(config_class.__doc__), setting_types(config_class)
     for name, (kind, *_) in types.items():
@@ -309,7 +309,7 @@ def check_config[C: Settings](asked: C, task_defaults: Mapping[str, Mapping[str,
     edited = {name: written[name] for name in written.keys() & {*general, *LENGTHS, *RULES}}
     for name in edited.keys() & general.keys():
         print(f"note: Config gives {name} a value, so TASK_DEFAULTS does not; BY_TASK would let it")
-    settings = dict.fromkeys(types) | written
+    settings: dict[str, Any] = dict.fromkeys(types) | written
     for source in general, checked(row, types), edited, saved, chosen(cfg):  # the later wins
         if any(source.get(name) for name in LENGTHS):
             settings |= dict.fromkeys(LENGTHS)
@@ -447,7 +447,7 @@ def saved_settings(cfg: Settings) -> dict[str, Any]:
         if given[name] != (used := kept.get(name, getattr(type(cfg), name))):
             refuse(f"--load: {cfg.load} was trained with --{name} {used}; leave that flag out")
     cfg.saved, cfg.trains = saved, False
-    if name := next((name for name in LENGTHS if name in given), None):
+    for name in [name for name in LENGTHS if name in given][:1]:  # an exact one beats a budget
         done = saved["episodes" if name == "train_eps" else "steps"]
         if given[name] < done:
             refuse(f"--{name} counts from the start, and {cfg.load} is at {done}; give more")

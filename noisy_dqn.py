@@ -382,7 +382,7 @@ def measure_units(agent: Agent, steps: list[Step]) -> None:
         size = max(float(np.median(paid)) * max(len(paid) / len(steps), 0.1), max(paid) / 100)
         for name, weight in net.named_parameters():
             if "head" in name and net.reward_reach:  # so that what it has learned keeps its worth
-                weight *= net.reward_size / size
+                weight.mul_(net.reward_size / size)
         net.reward_size.fill_(size)
         net.reward_reach.fill_(max(paid))
 
@@ -390,7 +390,7 @@ def measure_units(agent: Agent, steps: list[Step]) -> None:
 def prepare(agent: Agent, env: gym.Env) -> None:
     """A new agent measures the units. A loaded one plays until its memory and Adam's are full."""
     cfg, steps, episodes = agent.cfg, agent.steps, agent.episodes
-    if steps == 0:
+    if steps == 0 and cfg.stretch:
         measure_units(agent, list(random_play(cfg, env, 1000)))
     agent.target_net.load_state_dict(agent.policy_net.state_dict())
     if steps > 0:  # take the last steps again, with their ε, and leave the weights as they are
@@ -460,8 +460,6 @@ import matplotlib.pyplot as plt
 import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.font_manager import get_font_names
-
-gc.freeze()  # spares Python its slow searches of the imported libraries for garbage
 
 
 class Task(gym.Wrapper):
@@ -648,6 +646,7 @@ def train_and_record(agent: Agent, env: gym.Env, validation_env: gym.Env, result
         # Saving waits if it has taken 4% of the time, as a huge log saved often would.
         if result["save_seconds"] < 0.2 + 0.04 * result["train_seconds"]:
             save(agent, result)
+            result["save_seconds"] += time.perf_counter() - started - result["train_seconds"]
         scores = ", ".join(f"{name} {value:.4g}" for name, value in shown.items())
         print(f"step {agent.steps}, episode {agent.episodes}: {scores}", flush=True)
         if result["stopped_by"] == "validation":
@@ -663,7 +662,6 @@ def train_and_record(agent: Agent, env: gym.Env, validation_env: gym.Env, result
 
 
 def save(agent: Agent, result: dict[str, Any]) -> None:
-    started = time.perf_counter()
     result |= common.describe(agent.cfg)
     if agent.cfg.trains:  # the policy kept is the last
         result |= {"steps": agent.steps, "best_step": agent.steps, **gauges(agent)}
@@ -679,7 +677,6 @@ def save(agent: Agent, result: dict[str, Any]) -> None:
     files = {"result.json": f"{{\n{keys}\n}}\n".encode(), "model.pt": model.getvalue()}
     if agent.cfg.out:
         write_files(agent.cfg.out, files | {"episodes.csv": table.encode()})
-    result["save_seconds"] += time.perf_counter() - started
 
 
 def write_files(folder: str, files: dict[str, bytes]) -> None:
@@ -853,4 +850,5 @@ def main(cfg: Config) -> tuple[Agent, dict[str, Any]]:
 
 
 if __name__ == "__main__":
+    gc.freeze()  # spares Python its slow searches of the imported libraries for garbage
     agent, result = main(common.parse_args(Config))

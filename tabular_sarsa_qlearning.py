@@ -323,7 +323,8 @@ def axes_of(space: Any, cfg: Config) -> list[Axis]:
             )
         case _:
             common.refuse(f"a table has no rows for {space}; drop it with FilterObservation")
-    return [(*ends, bins) for ends in np.stack([low, high], axis=-1).reshape(-1, 2).tolist()]
+    bounds = zip(np.ravel(low).tolist(), np.ravel(high).tolist(), strict=True)
+    return [(lowest, highest, bins) for lowest, highest in bounds]
 
 
 def measure_grid(cfg: Config, task: Task) -> list[Axis]:
@@ -466,8 +467,6 @@ import matplotlib.pyplot as plt
 import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.font_manager import get_font_names
-
-gc.freeze()  # spares Python its slow searches of the imported libraries for garbage
 
 
 class Task(gym.Wrapper):
@@ -662,6 +661,7 @@ def train_and_record(agent: Agent, env: gym.Env, validation_env: gym.Env, result
         # Saving waits if it has taken 4% of the time, as a huge log saved often would.
         if result["save_seconds"] < 0.2 + 0.04 * result["train_seconds"]:
             save(agent, result)
+            result["save_seconds"] += time.perf_counter() - started - result["train_seconds"]
         scores = ", ".join(f"{name} {value:.4g}" for name, value in shown.items())
         print(f"step {agent.steps}, episode {agent.episodes}: {scores}", flush=True)
         if result["stopped_by"] == "validation":
@@ -673,7 +673,6 @@ def train_and_record(agent: Agent, env: gym.Env, validation_env: gym.Env, result
 
 
 def save(agent: Agent, result: dict[str, Any]) -> None:
-    started = time.perf_counter()
     result |= common.describe(agent.cfg) | {"grid": agent.cfg.grid}
     if agent.cfg.trains:  # the policy kept is the last
         result |= {"steps": agent.steps, "best_step": agent.steps}
@@ -688,7 +687,6 @@ def save(agent: Agent, result: dict[str, Any]) -> None:
     files["learner.npz"] = learner.getvalue()
     if agent.cfg.out:
         write_files(agent.cfg.out, files | {"episodes.csv": table.encode()})
-    result["save_seconds"] += time.perf_counter() - started
 
 
 def load(agent: Agent, folder: str) -> None:
@@ -858,4 +856,5 @@ def main(cfg: Config) -> tuple[Any, Any]:
 
 
 if __name__ == "__main__":
+    gc.freeze()  # spares Python its slow searches of the imported libraries for garbage
     agent, result = main(common.parse_args(Config))

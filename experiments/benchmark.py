@@ -145,7 +145,7 @@ def peer(args: argparse.Namespace) -> None:
 def whole(args: argparse.Namespace) -> None:
     """Whole commands, one at a time: seconds and peak memory."""
     runs = [script_command(args, "dqn", seed=seed) for seed in seeds(args, 5)]
-    rows = {"dqn.py": (median(runs, "seconds"), max(run["peak"] for run in runs))}
+    rows: dict[str, Any] = {"dqn.py": (median(runs, "seconds"), max(run["peak"] for run in runs))}
     commands = {
         f"{TABULAR}.py": lambda: command(ROOT / f"{TABULAR}.py", "--out", scratch(args)),
         "importing the packages": lambda: command("-c", IMPORTS),

@@ -124,10 +124,9 @@ def own_modules() -> list[Path]:
     return sorted(filter(Path.is_file, paths - tools))
 
 
-def fingerprint(arm: Arm) -> str:
+def fingerprint(script: str, cfg: Any) -> str:
     """A run is reused only if every setting is what it was, and so is the code behind it."""
-    cfg = resolve(arm.script, arm.settings)
-    sources = [script_path(arm.script), *own_modules()]
+    sources = [script_path(script), *own_modules()]
     recipe = repr(common.values(cfg)).encode() + b"".join(path.read_bytes() for path in sources)
     return f"{sources[0].stem}_{hashlib.sha256(recipe).hexdigest()[:10]}"
 
@@ -135,15 +134,15 @@ def fingerprint(arm: Arm) -> str:
 def run_arms(arms: list[Arm], seeds: range, out: Path, jobs: int = -1) -> dict[str, list[Result]]:
     """The results of each arm's runs, by label. A failed run is reported and left out."""
     folders: dict[str, list[Path]] = {arm.label: [] for arm in arms}
-    devices = [resolve(arm.script, arm.settings).device for arm in arms]
-    names = [fingerprint(arm) for arm in arms]
+    configs = [resolve(arm.script, arm.settings) for arm in arms]  # which imports their tasks
+    names = [fingerprint(arm.script, cfg) for arm, cfg in zip(arms, configs, strict=True)]
     to_do = {}
     for seed in seeds:  # the arms take turns, so that a slow spell of the machine slows them alike
-        for arm, name, device in zip(arms, names, devices, strict=True):
+        for arm, name, cfg in zip(arms, names, configs, strict=True):
             folder = folder_for(out.resolve() / "runs" / f"{name}_seed{seed}")
             folders[arm.label].append(folder)
             if not finished(folder):
-                settings = arm.settings | {"seed": seed, "device": device}
+                settings = arm.settings | {"seed": seed, "device": cfg.device}
                 job = str(script_path(arm.script)), settings, folder
                 to_do[folder] = joblib.delayed(attempt)(*job)
     with common.refusing(f"--out: cannot write in {out}", "choose another folder"):

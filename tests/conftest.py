@@ -2,7 +2,8 @@ import os
 
 import pytest
 
-import student_tasks  # noqa: F401  (these two register environments)
+import own_tasks  # noqa: F401  (these three register environments)
+import student_tasks  # noqa: F401
 import tiny_tasks  # noqa: F401
 
 os.environ |= {"SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy"}

@@ -23,6 +23,7 @@ def over(*names):
 
 
 every_script, every_deep_script = over(*SCRIPTS), over(*DEEP)
+both_endings = over("dqn", TABULAR)  # the other scripts' is dqn.py's, to the byte
 
 
 def quick_settings(script, **settings):

@@ -6,7 +6,8 @@ import pytest
 import torch
 from torch.overrides import TorchFunctionMode
 
-from helpers import every_deep_script, quick_run
+import dqn
+from helpers import every_deep_script, fill_memory, make_agent, quick_run
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
@@ -14,10 +15,13 @@ needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a C
 class PretendGpu(TorchFunctionMode):
     """Holds torch's data-less `meta` device to a GPU's rules, and makes up values read from it."""
 
+    actions_read = 0
+
     def __torch_function__(self, function, types, args=(), kwargs=None):
         kwargs, name = kwargs or {}, getattr(function, "__name__", "")
         tensors = [arg for arg in (*args, *kwargs.values()) if isinstance(arg, torch.Tensor)]
-        if name in ("item", "__int__", "cpu") and args[0].is_meta:
+        if name in ("item", "__int__", "__bool__", "cpu") and args[0].is_meta:
+            self.actions_read += name == "__int__"
             return function(torch.ones(args[0].shape, dtype=args[0].dtype))
         assert len({tensor.device for tensor in tensors if tensor.dim()}) < 2 or "copy" in name, (
             f"{name} mixes devices"
@@ -30,6 +34,7 @@ def test_no_tensor_is_left_on_the_cpu(script, monkeypatch):
     adam = functools.partial(torch.optim.Adam, foreach=False)  # meta has no fused kernel
     monkeypatch.setattr(torch.optim, "Adam", lambda weights, **_: adam(weights))
     monkeypatch.setattr(script.common, "usable_device", lambda _: "meta")
+    monkeypatch.setattr(torch, "Generator", lambda _: torch.default_generator)  # meta has none
     with PretendGpu():
         settings = {"train_steps": 16, "batch_size": 4, "ep_max_steps": 5, "out": "."}
         agent, _ = quick_run(script, main=True, env_name="CliffWalking-v1", **settings)
@@ -37,6 +42,30 @@ def test_no_tensor_is_left_on_the_cpu(script, monkeypatch):
             agent.policy_net(torch.zeros(48))
     assert agent.optimizer.state and agent.target_net.head.weight.is_meta
     assert all(weight.is_cpu for weight in torch.load("model.pt", weights_only=True).values())
+
+
+def test_a_small_network_plays_on_the_cpu():
+    agent = make_agent(dqn)
+    agent.cfg.device = "meta"
+    agent.policy_net.to("meta")
+    with PretendGpu() as gpu:
+        ((states, _, _),) = dqn.play(agent, dqn.make_env(agent.cfg), "test", 1)
+    assert len(states) > 5 and agent.policy_net.head.weight.is_meta and not gpu.actions_read
+
+
+@every_deep_script
+def test_learn_reads_nothing_back_from_the_device(script, monkeypatch):
+    agent, batches = make_agent(script, batch_size=4), []
+    fill_memory(agent, 10)
+    learn = agent.learn
+    agent.learn = lambda *batch: batches.append(batch) or learn(*batch)
+    agent.update()
+    for name in "item", "cpu", "numpy", "tolist", "__float__", "__int__", "__bool__":
+        monkeypatch.setattr(torch.Tensor, name, None)
+    assert all(isinstance(column, torch.Tensor) for column in batches[0])
+    before = agent.policy_net.head.weight.clone()
+    learn(*batches[0])
+    assert not torch.equal(agent.policy_net.head.weight, before)
 
 
 @needs_cuda

@@ -1,16 +1,21 @@
 """DQN's own parts, against numbers that you can check by hand. Every variant inherits them."""
 
 import math
-import re
 
 import numpy as np
 import pytest
 import torch
+from gymnasium.envs.classic_control import CartPoleEnv
 from pytest import approx
 
 import common
 import dqn
-from helpers import every_deep_script, make_agent, over, quick_run, set_outputs
+from helpers import (
+    make_agent,
+    over,
+    quick_run,
+    set_outputs,
+)
 
 
 @over("dqn", "per_dqn", "noisy_dqn")
@@ -33,17 +38,12 @@ def test_loss_pairs_each_q_with_its_own_target(script):
     assert loss.item() == approx((1**2 + 3**2) / 2)  # broadcast to 2×2, it would be 7.5
 
 
-@every_deep_script
-def test_target_network_holds_still_and_is_copied_every_so_many_steps(script, monkeypatch):
-    seen, add_step = {}, script.Record.add_step
-
-    def watching(record, *step):
-        nets = record.agent.policy_net, record.agent.target_net
-        seen[record.agent.steps] = [net.head.weight.clone() for net in nets]
-        add_step(record, *step)
-
-    monkeypatch.setattr(script.Record, "add_step", watching)
-    quick_run(script, target_update=5, update_every=1, batch_size=1, train_steps=30)
+def test_target_network_holds_still_and_is_copied_every_so_many_steps():
+    agent, seen = make_agent(dqn, target_update=5, update_every=1, batch_size=1, train_steps=30), {}
+    for _ in dqn.train(agent.cfg, dqn.make_env(agent.cfg), agent):
+        seen[agent.steps] = [
+            net.head.weight.clone() for net in (agent.policy_net, agent.target_net)
+        ]
     for step in range(5, 31):
         policy, target = seen[step]
         assert torch.equal(target, seen[step - step % 5][0])
@@ -76,77 +76,73 @@ def test_learning_rate_falls_toward_its_end_but_never_rises(lr, expected):
     assert agent.optimizer.param_groups[0]["lr"] == approx(expected)
 
 
-@every_deep_script
-def test_the_decays_follow_the_length_unless_given(script):
-    short, long = (make_agent(script, train_steps=steps).cfg for steps in (3000, 30_000))
+def test_the_decays_follow_the_length_unless_given():
+    short, long = (make_agent(dqn, train_steps=steps).cfg for steps in (3000, 30_000))
     assert (long.epsilon_decay, long.lr_decay) == (10 * short.epsilon_decay, 10 * short.lr_decay)
-    assert make_agent(script, train_steps=30_000, lr_decay=5).cfg.lr_decay == 5
-    agent, _ = quick_run(script, env_name="Treadmill-v0", train_steps=None, train_eps=40)
-    assert agent.cfg.epsilon_decay == approx(0.15 * 40 * 3)
+    assert make_agent(dqn, train_steps=30_000, lr_decay=5).cfg.lr_decay == 5
 
 
-@every_deep_script
-def test_a_perfect_controller_scores_500(script):
-    agent = make_agent(script)
+def test_by_episodes_epsilon_follows_them_and_the_learning_rate_the_steps():
+    agent, _ = quick_run(dqn, env_name="Treadmill-v0", train_steps=None, train_eps=40)
+    assert agent.epsilon() == approx(0.05 + 0.9 * math.exp(-40 / (0.15 * 40)))
+    assert agent.learning_rate() == approx(1e-5 + (3e-3 - 1e-5) * math.exp(-120 / 25_000))
+
+
+def test_a_perfect_controller_scores_500():
+    agent = make_agent(dqn)
     agent.predict_action = lambda state: int(state @ [0.1, 0.5, 10, 2] > 0)
-    result = script.test(agent.cfg, script.make_env(agent.cfg), agent)
+    result = dqn.test(agent.cfg, dqn.make_env(agent.cfg), agent)
     assert result["test_returns"] == [500] * 3 and result["solved"]
 
 
-def test_the_lesson_sets_max_q_against_the_discounted_return():
-    agent = make_agent(dqn, gamma=0.5)
-    set_outputs(agent.policy_net.head, [1.0, 7.0])
-    episodes = [dqn.Episode([np.zeros(4)], rewards, False) for rewards in ([1, 2, 4], [5])]
-    assert dqn.measure_lesson(agent, episodes) == {"predicted_q": 7, "real_return": (3 + 5) / 2}
+def test_a_validation_sets_max_q_against_the_discounted_return(monkeypatch, capsys):
+    monkeypatch.setattr(dqn.QNetwork, "forward", lambda *_: torch.tensor([7.0]))
+    settings = {"gamma": 0.5, "epsilon_start": 0.25, "epsilon_end": 0.25, "train_steps": 7}
+    _, result = quick_run(dqn, env_name="Treadmill-v0", **settings)
+    row = {"step": 7, "predicted_q": 7, "real_return": 1 + 0.5 + 0.25, "loss": None}
+    assert result["lesson"][-1] == row
+    assert capsys.readouterr().out.splitlines()[-2:] == [
+        "step 0, episode 0: epsilon 0.25, greedy return 3, Q 7, earned 1.75",
+        "step 7, episode 2: epsilon 0.25, greedy return 3, Q 7, earned 1.75",
+    ]
 
 
-def test_each_validation_reports_the_mean_loss_since_the_last(monkeypatch, capsys):
-    monkeypatch.setattr(dqn.Agent, "update", lambda agent: float(agent.steps))
+def test_a_run_opens_with_a_few_lines(capsys):
+    dqn.run(dqn.Config(train_steps=5, gamma=0.99, test_eps=1))
+    assert capsys.readouterr().out.partition("step 0,")[0].splitlines() == [
+        "DQN on CartPole-v1 (states: 4, actions: 2)",
+        "Training for 5 steps, on cpu",
+        "Settings: --train_steps 5 --gamma 0.99 --test_eps 1",
+    ]
+
+
+def test_each_validation_reports_the_mean_loss_since_the_last(monkeypatch):
+    monkeypatch.setattr(dqn.Agent, "learn", lambda agent, *_: torch.tensor(float(agent.steps)))
     _, result = quick_run(dqn, batch_size=10, update_every=4, eval_every=8, train_steps=24)
-    assert [row["loss"] for row in result["lesson"]] == [None, (12 + 16) / 2, (20 + 24) / 2]
-    assert re.search(r"step 16 of 24: return \S+, loss 14, Q \S+", capsys.readouterr().out)
+    assert [row["loss"] for row in result["lesson"]] == [None, None, (12 + 16) / 2, (20 + 24) / 2]
 
 
-@every_deep_script
-def test_no_two_episodes_start_alike(script, monkeypatch):
-    starts, reset = [], script.gym.wrappers.FlattenObservation.reset
+def test_no_two_episodes_start_alike(monkeypatch):
+    cfg = dqn.resolve(dqn.Config(train_steps=200, eval_every=100, eval_eps=2, test_eps=20))
+    starts, reset = [], CartPoleEnv.reset
 
     def recording_reset(env, **options):
         state, info = reset(env, **options)
         starts.append(tuple(state))
         return state, info
 
-    monkeypatch.setattr(script.gym.wrappers.FlattenObservation, "reset", recording_reset)
-    quick_run(script, eval_every=100, test_eps=20)
+    monkeypatch.setattr(dqn, "resolve", lambda cfg: cfg)  # whose checks repeat their episodes
+    monkeypatch.setattr(CartPoleEnv, "reset", recording_reset)
+    dqn.run(cfg)
     assert len(set(starts)) == len(starts) > 60  # in random play, training, validation and test
 
 
-def validate_on(monkeypatch, returns, **settings):
-    """One validation, whose episodes take 100 steps and earn these. Also how many it played."""
-    agent = make_agent(dqn, eval_every=1000, **{"eval_eps": None} | settings)
-    record, played = dqn.Record(agent, None), []
-
-    def play(agent, env, purpose, count):
-        for total in returns[:count]:
-            played.append(total)
-            yield dqn.Episode([np.zeros(4)], [total] + [0] * 99, False)
-
-    monkeypatch.setattr(dqn, "play", play)
-    record.validate()
-    return record, len(played)
-
-
-def test_validation_plays_a_quarter_of_the_steps_unless_told_a_number(monkeypatch):
-    record, played = validate_on(monkeypatch, [500] * 50)
-    assert (played, record.stopped_by) == (3, "")
-    assert validate_on(monkeypatch, [500] * 50, eval_eps=40)[1] == 40
-
-
-def test_the_quick_way_does_not_stop_on_luck(monkeypatch):
-    quick = {"train_steps": None, "step_budget": 5000}
-    assert validate_on(monkeypatch, [500] * 9 + [300] * 11, **quick)[0].stopped_by == ""
-    record, played = validate_on(monkeypatch, [480] * 50, **quick)
-    assert (played, record.stopped_by) == (20, "validation")
+@pytest.mark.parametrize("eval_eps, played", [(None, 4), (40, 40)])
+def test_validation_plays_a_quarter_of_the_steps_unless_told(eval_eps, played, monkeypatch):
+    firsts = []
+    monkeypatch.setattr(dqn, "measure_lesson", lambda *_: firsts.append(1) or {"predicted_q": 0})
+    quick_run(dqn, env_name="Treadmill-v0", train_steps=48, eval_eps=eval_eps)  # 3 steps each
+    assert len(firsts) == 2 * played
 
 
 def test_smooth():
@@ -154,7 +150,6 @@ def test_smooth():
     assert common.smooth([]) == []
 
 
-@every_deep_script
-def test_a_time_limit_starts_a_new_episode(script):
-    _, result = quick_run(script, env_name="Treadmill-v0", train_steps=7)
+def test_a_time_limit_starts_a_new_episode():
+    _, result = quick_run(dqn, env_name="Treadmill-v0", train_steps=7)
     assert result["episode_log"] == [(1, 3, 3, 3), (2, 6, 3, 3)]

@@ -7,6 +7,7 @@ import gymnasium as gym
 import joblib
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 from pytest import approx
 
@@ -40,7 +41,7 @@ def test_compare_as_a_command_on_all_cores():
 def test_compare_takes_a_students_file_and_every_sweep():
     Path("mine").mkdir()
     text = (ROOT / "dqn.py").read_text("utf-8")
-    Path("mine/dqn.py").write_text(text.replace("env, common.finite", "env, lambda _: -1"), "utf-8")
+    Path("mine/dqn.py").write_text(text.replace('finite(reward, "a', 'finite(-1, "a'), "utf-8")
     run_compare("dqn mine/dqn.py --sweep gamma=0.5,0.9 --sweep batch_size=8")
     labels = [f"{name} gamma={g} batch_size=8" for name in ("dqn", "mine/dqn") for g in (0.5, 0.9)]
     assert [row["run"] for row in table()][::2] == labels
@@ -55,10 +56,10 @@ def test_compare_draws_the_mean_where_it_was_measured(show, key):
         run_compare(f"dqn --batch_size 8 --show {show}")
     results = list(map(runs.finished, Path("out/runs").iterdir()))
     values = [
-        [row[key] for row in r["lesson"]] if key else np.array(r["validation"])[:, 1]
+        [row[key] for row in r["lesson"] if row[key]] if key else np.array(r["validation"])[:, 1]
         for r in results
     ]
-    assert panels[0].lines[0].get_xdata().tolist() == [50, 100, 150]
+    assert panels[0].lines[0].get_xdata().tolist() == [0, 50, 100, 150][show == "loss" :]
     assert lines_of(panels, "CartPole")["dqn"] == approx(np.mean(values, axis=0))
     assert ("solved: 475" in lines_of(panels, "CartPole")) == (show == "return")
 
@@ -78,11 +79,26 @@ def test_compare_reports_no_failure_that_it_did_not_measure(env_name, eval_every
     assert (cells["test solved"], cells["steps to threshold"]) == (solved, steps)
 
 
-def test_an_edit_to_common_makes_earlier_runs_stale(monkeypatch):
-    before = runs.fingerprint(runs.Arm("dqn", "dqn"))
-    Path("common.py").write_text((ROOT / "common.py").read_text("utf-8") + "# edited", "utf-8")
-    monkeypatch.setattr(runs.common, "__file__", "common.py")
-    assert runs.fingerprint(runs.Arm("dqn", "dqn")) != before
+def test_an_edit_to_any_module_behind_a_task_makes_earlier_runs_stale(monkeypatch):
+    Path("edited_class.py").write_text("from own_tasks import Line")
+    Path("edited_task.py").write_text(
+        "import edited_class, gymnasium as gym\ngym.register('Edited-v0', edited_class.Line)"
+    )
+    monkeypatch.syspath_prepend(Path.cwd())
+    cfg = runs.resolve("dqn", {"env_name": "edited_task:Edited-v0"})
+    before = runs.fingerprint("dqn", cfg)
+    assert (
+        runs.fingerprint("dqn", cfg) == before and Path(runs.common.__file__) in runs.own_modules()
+    )
+    Path("edited_class.py").write_text("from own_tasks import Line  # edited")
+    assert runs.fingerprint("dqn", cfg) != before
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no GPU")
+def test_compare_says_once_that_it_runs_on_the_cpu(capsys):
+    runs.say_once.cache_clear()
+    run_compare("dqn double_dqn --device cuda")
+    assert "".join(capsys.readouterr()).count("on the CPU") == 1
 
 
 def test_compare_reuses_only_finished_runs_with_the_same_settings(monkeypatch):
@@ -90,17 +106,19 @@ def test_compare_reuses_only_finished_runs_with_the_same_settings(monkeypatch):
     monkeypatch.setattr(dqn, "train", lambda cfg, *rest: made.append(cfg) or train(cfg, *rest))
     run_compare("dqn --sweep layer_norm=true,false")
     assert [cfg.layer_norm for cfg in made] == [True, False, True, False]
-    Path(made[2].out, "result.json").write_text('{"cut": "of')
+    marked, damaged = (Path(cfg.out, "result.json") for cfg in made[::2])
+    marked.write_text(marked.read_text(), "utf-8-sig", newline="\r\n")  # as an editor saves it
+    damaged.write_text('{"cut": "of')
     run_compare("dqn --gamma 0.99")  # the default, typed out
-    assert [cfg.seed for cfg in made[4:]] == [1]
+    assert [cfg.seed for cfg in made[4:]] == [1] and damaged.read_text() == '{"cut": "of'
     run_compare("dqn --gamma 0.5")
     assert [cfg.gamma for cfg in made[5:]] == [0.5, 0.5]
 
 
 def test_one_failed_run_loses_no_other(capsys):
     with pytest.raises(SystemExit, match="2 runs failed"):
-        run_compare("dqn --sweep env_name NanReward-v0 CartPole-v1")
-    assert [row["run"] for row in table()] == ["dqn env_name=CartPole-v1"] * 2
+        run_compare("dqn --sweep lr=1e30,1e-3 --batch_size 2")
+    assert [row["run"] for row in table()] == ["dqn lr=1e-3"] * 2
     assert "no longer finite" in capsys.readouterr().err
 
 
@@ -178,7 +196,7 @@ def test_every_lesson_runs_when_shrunk(name, monkeypatch):
         if "train_eps" in settings:
             return settings
         small = {"train_steps": 8, "eval_every": 2, "ep_max_steps": 5, "batch_size": 2}
-        return settings | small
+        return settings | small | {"reward_threshold": 0}
 
     monkeypatch.setattr(lessons.Lab, "settings", shrunk)
     monkeypatch.setattr(lessons, "run_arms", lambda *args: runs.run_arms(*args, jobs=1))
@@ -218,7 +236,7 @@ def test_the_finale_scores_from_chance_to_solved(monkeypatch):
     rows |= {"Acrobot-v1": [-500, -300, -100], "MountainCar-v0": [-200, -155, -110]}
 
     def scripted(lab, arms, seeds, env_name, train_steps):
-        return {"one": [{"validation": list(enumerate(rows[env_name]))}] * 2}
+        return {"one": [{"validation": list(enumerate([0, *rows[env_name]]))}] * 2}
 
     monkeypatch.setattr(lessons.Lab, "run", scripted)
     scores = lessons.normalised_scores(lessons.Lab(Path()), [runs.Arm("one", "dqn")])["one"]

@@ -11,13 +11,17 @@ import dqn
 import noisy_dqn
 import per_dqn
 import tabular_sarsa_qlearning as tabular
-from helpers import drawn, every_deep_script, lines_of, over, quick_run
+from helpers import (
+    drawn,
+    lines_of,
+    over,
+    quick_run,
+)
 
 
-@every_deep_script
-def test_the_panels_show_the_run_and_no_legend_covers_them(script):
+def test_the_panels_show_the_run_and_no_legend_covers_them():
     with drawn() as panels:
-        _, result = quick_run(script, main=True, train_steps=300, eval_every=100)
+        _, result = quick_run(dqn, main=True, train_steps=300, eval_every=100)
     returns = [row[2] for row in result["episode_log"]]
     training = lines_of(panels, "Training")
     assert (training["each episode"], training["smoothed"]) == (returns, common.smooth(returns))
@@ -26,7 +30,7 @@ def test_the_panels_show_the_run_and_no_legend_covers_them(script):
     assert greedy["threshold"] == [475, 475]
     curves = [*lines_of(panels, "Does Q").values(), *lines_of(panels, "Loss").values()]
     keys = "predicted_q", "real_return", "loss"
-    assert curves == [[row[key] for row in result["lesson"]] for key in keys]
+    assert curves == [[row[key] for row in result["lesson"] if row[key]] for key in keys]
     for ax in filter(lambda ax: ax.get_legend(), panels):
         assert not ax.get_legend().get_window_extent().overlaps(ax.get_window_extent())
     assert not plt.get_fignums()
@@ -37,7 +41,7 @@ def test_each_action_has_a_line_with_its_name(script):
     with drawn() as panels:
         agent, _ = quick_run(script, main=True)
     lines = lines_of(panels, "Q of each" if script is dqn else "A, and V")
-    first = next(script.play(agent, script.make_env(agent.cfg), "test", 1)).states[0]
+    (first, *_), _, _ = next(script.play(agent, script.make_env(agent.cfg), "test", 1))
     left, right = agent.policy_net(agent.tensor(first)).tolist()
     assert lines["left"][0] - lines["right"][0] == approx(left - right, abs=1e-4)
 
@@ -47,7 +51,7 @@ def test_the_other_ideas_have_their_own_panel():
         noisy, per, c51 = (quick_run(s, main=True)[0] for s in (noisy_dqn, per_dqn, c51_dqn))
     head = noisy.policy_net.head
     share = head.weight_sigma.abs().mean() / head.weight.abs().mean()
-    assert lines_of(panels, "The noise")["head"] == approx([share.item()])
+    assert lines_of(panels, "The noise")["head"][-1] == approx(share.item())
     chances = lines_of(panels, "What is replayed")["prioritised"]
     assert len(chances) == len(per.memory) and np.mean(chances) == approx(1) and chances[0] > 1
     bars = next(ax for ax in panels if "Returns from" in ax.get_title()).patches
@@ -65,16 +69,14 @@ def test_a_grid_gets_the_greedy_arrows(env_name, cells):
     assert len(arrows) == cells and arrows[0].get_text() == ("↑→↓←" if cliff else "←↓→↑")[action]
     grid = next(ax for ax in panels if "greedy route" in ax.get_title())
     columns, rows = grid.lines[0].get_data()
-    assert (np.round(rows) * (12 if cliff else 4) + columns).tolist() == result["test_route"]
-    tip = grid.patches[0].get_xy()[0] - (0, -0.15)  # of the arrow in the top left cell
-    way = {(0, -1): "↑", (1, 0): "→", (0, 1): "↓", (-1, 0): "←"}[tuple(np.sign(tip.round(3)))]
-    assert (
-        len(grid.patches) == cells and way == ("↑→↓←" if cliff else "←↓→↑")[table.predict_action(0)]
-    )
+    assert (rows // 1 * (12 if cliff else 4) + columns // 1).tolist() == result["test_route"]
+    arrows = [text.get_text()[0] for text in grid.texts if "\n" in text.get_text()]
+    assert len(arrows) == cells
+    assert arrows[0] == ("↑→↓←" if cliff else "←↓→↑")[table.predict_action(0)]
 
 
 def test_a_title_stays_text_in_the_users_own_fonts_and_any_chinese_one(monkeypatch):
-    monkeypatch.setattr(common, "get_font_names", lambda: ["Arial", "SimHei"])
+    monkeypatch.setattr(dqn, "get_font_names", lambda: ["Arial", "SimHei"])
     with drawn() as panels, plt.rc_context({"font.family": ["serif"]}):
         quick_run(dqn, main=True, algorithm_name=r"$\oops$")
         assert plt.rcParams["font.family"] == ["serif"]

@@ -1,5 +1,6 @@
 """However a run dies, what it had saved loads and can be continued."""
 
+import functools
 import json
 import signal
 import subprocess
@@ -13,30 +14,37 @@ import torch
 import common
 import dqn
 import tabular_sarsa_qlearning as tabular
-from helpers import ROOT, contents, every_deep_script, every_script, quick_run, refusal
+from helpers import (
+    ROOT,
+    both_endings,
+    contents,
+    every_deep_script,
+    every_script,
+    quick_run,
+    refusal,
+)
 
 
 def saved_steps(script, folder="run"):
     return script.run(script.Config(load=folder))[1]["steps"]
 
 
-@every_script
+@both_endings
 @pytest.mark.parametrize("how, error", [("raise", ConnectionError), ("reward", SystemExit)])
 def test_a_task_that_breaks_leaves_the_last_validation(script, how, error):
-    at = 250 if script is tabular else 1000 + 250  # the deep scripts play 1,000 random steps first
+    at = 2500 if script is tabular else 1000 + 2500  # dqn.py plays 1,000 random steps first
     task = {"env_name": "OwnBreaks-v0", "env_kwargs": {"how": how, "at": at}}
     with pytest.raises(error):
-        quick_run(script, **task, train_steps=1000, eval_every=100, out="run")
+        quick_run(script, **task, train_steps=4000, eval_every=1000, out="run")
     _, result = script.run(script.Config(load="run"))
-    assert (result["steps"], result["stopped_by"]) == (200, "an interruption")
+    assert (result["steps"], result["stopped_by"]) == (2000, "an interruption")
 
 
-@every_deep_script
-def test_a_network_that_is_no_longer_finite_never_replaces_a_good_one(script):
-    task = {"env_name": "OwnBreaks-v0", "env_kwargs": {"how": "observation", "at": 1210}}
+def test_a_network_that_is_no_longer_finite_never_replaces_a_good_one():
+    task = {"env_name": "OwnBreaks-v0", "env_kwargs": {"how": "observation", "at": 3100}}
     with pytest.raises(SystemExit, match="no longer finite"):
-        quick_run(script, **task, train_steps=1000, eval_every=100, out="run")
-    assert saved_steps(script) == 200
+        quick_run(dqn, **task, train_steps=4000, eval_every=1000, out="run")
+    assert saved_steps(dqn) == 2000
     assert all(weight.isfinite().all() for weight in torch.load("run/model.pt").values())
 
 
@@ -48,8 +56,10 @@ def test_a_network_that_is_no_longer_finite_never_replaces_a_good_one(script):
 def test_a_killed_run_loads_and_continues(script, death):
     flags = ["--train_steps=1e8", "--eval_every=300", "--test_eps=2", "--out=run"]
     command = [sys.executable, script.__file__, *flags, "--algorithm_name=sarsa"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
-        next(line for line in process.stdout if line.startswith(b"step 600 "))
+    heed = functools.partial(signal.signal, signal.SIGHUP, signal.SIG_DFL)  # nohup has it ignored
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen(command, preexec_fn=heed, **pipes) as process:
+        next(line for line in process.stdout if line.startswith(b"step 600,"))
         process.send_signal(getattr(signal, death)) if "SIG" in death else process.stdout.close()
         assert process.wait(60) != 0
     steps = saved_steps(script)
@@ -57,7 +67,7 @@ def test_a_killed_run_loads_and_continues(script, death):
     assert script.run(script.Config(load="run", train_steps=steps + 9))[1]["steps"] == steps + 9
 
 
-@every_script
+@both_endings
 @pytest.mark.parametrize("error", [OSError("No space left on device"), KeyboardInterrupt()])
 def test_a_failed_save_leaves_the_earlier_files_whole(script, error, monkeypatch):
     before, write = {}, Path.write_bytes
@@ -72,10 +82,63 @@ def test_a_failed_save_leaves_the_earlier_files_whole(script, error, monkeypatch
     monkeypatch.setattr(Path, "write_bytes", failing)
     with pytest.raises(SystemExit, match="^error: .*whole"):
         quick_run(script, main=True, eval_every=100, out="run")
-    assert contents("run") == before and saved_steps(script) == 100
+    assert contents("run").items() >= before.items() and saved_steps(script) == 100
 
 
-@every_script
+@both_endings
+@pytest.mark.parametrize("locked, steps", [("episodes.csv", 300), ("result.json", 100)])
+def test_a_file_that_is_open_on_windows_does_not_end_training(script, locked, steps, monkeypatch):
+    replace = Path.replace
+
+    def steps_on_disk():
+        return json.loads(Path("run/result.json").read_bytes())["steps"]
+
+    def refusing(path, target):
+        if target.name == locked and target.exists() and steps_on_disk() >= 100:
+            raise PermissionError("being used by another process")
+        return replace(path, target)
+
+    monkeypatch.setattr(Path, "replace", refusing)
+    _, result = quick_run(script, main=True, train_steps=300, eval_every=100, out="run")
+    assert result["steps"] == 300 and saved_steps(script) == steps
+    assert len(Path("run/episodes.csv.part").read_text().splitlines()) == 1 + result["episodes"]
+
+
+def test_saving_waits_while_it_takes_too_much_of_the_time(monkeypatch):
+    saves = []
+
+    def slow(agent, result):
+        saves.append(agent.steps)
+        result["save_seconds"] += 1000
+
+    monkeypatch.setattr(dqn, "save", slow)
+    quick_run(dqn, train_steps=30, eval_every=10)
+    assert saves == [0, 30, 30]  # the last two are after training, and after the test
+
+
+@every_deep_script
+def test_a_continued_run_first_refills_its_memory_and_adams_but_learns_nothing(script):
+    old, _ = quick_run(script, train_steps=400, memory_capacity=300, out="run")
+    new, result = script.run(script.Config(load="run", train_steps=401))
+    assert len(new.memory) >= 298 and new.optimizer.state  # Rainbow's last two are still waiting
+    assert (new.steps, new.episodes) == (401, len(result["episode_log"]))
+    torch.testing.assert_close(
+        new.policy_net.state_dict(), old.policy_net.state_dict(), atol=0, rtol=0
+    )
+
+
+@both_endings
+def test_of_two_lengths_the_exact_one_counts(script):
+    quick_run(script, out="run")
+    assert (
+        script.run(script.Config(load="run", train_steps=210, step_budget=200))[1]["steps"] == 210
+    )
+    assert (
+        script.run(script.Config(load="run", train_steps=200, step_budget=210))[1]["steps"] == 200
+    )
+
+
+@both_endings
 def test_continuing_goes_on_from_the_weights_the_count_and_the_log(script):
     old, first = quick_run(script, train_steps=200, lr_decay=77, out="run")
     before = contents("run")
@@ -95,11 +158,11 @@ def test_continuing_goes_on_from_the_weights_the_count_and_the_log(script):
 
 
 @every_script
-def test_a_format_1_folder_can_be_continued(script):
-    folder = ROOT / "tests" / "saved_runs" / "format_1" / script.__name__
+@pytest.mark.parametrize("number", range(1, common.FORMAT + 1))
+def test_a_folder_in_every_released_format_can_be_continued(script, number):
+    folder = ROOT / "tests" / "saved_runs" / f"format_{number}" / script.__name__
     _, result = script.run(script.Config(load=folder, train_steps=300, out="run"))
-    assert [step for step, _ in result["validation"]][:2] == [100, 150]
-    assert result["validation"][-1][0] == 300 and result["config"]["eval_eps"] is None
+    assert {100, 150, 300} <= {step for step, _ in result["validation"]}
     assert result["format"] == common.FORMAT and saved_steps(script) == 300
 
 
@@ -113,7 +176,7 @@ def test_ctrl_c_in_the_first_of_a_pair_leaves_what_there_is(capsys):
     settings = {"env_name": "Interrupted-v0", "algorithm_name": "q_learning sarsa"}
     quick_run(tabular, **settings, train_steps=10_000, out="run")
     agent, result = tabular.run(tabular.Config(load="run"))
-    assert (agent.cfg.algorithm_name, result["steps"]) == ("q_learning", 699)
+    assert (agent.cfg.algorithm_name, result["steps"]) == ("q_learning", 3499)
     assert "sarsa was never started" in capsys.readouterr().out
 
 

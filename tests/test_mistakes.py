@@ -10,8 +10,7 @@ import common
 import dqn
 from helpers import (
     ROOT,
-    SCRIPTS,
-    every_deep_script,
+    both_endings,
     every_script,
     python,
     quick_run,
@@ -20,7 +19,7 @@ from helpers import (
 )
 
 
-@every_script
+@both_endings
 def test_flags_reach_the_config(script):
     flags = ["--gamma", "0.5", "--train_steps", "1e5", "--step_budget=100_000", "--seed", "0"]
     cfg = common.parse_args(script.Config, flags)
@@ -28,7 +27,7 @@ def test_flags_reach_the_config(script):
     assert isinstance(cfg.train_steps, int)
 
 
-@every_script
+@both_endings
 def test_a_given_value_beats_the_tasks_default_and_the_callers_config_is_left_alone(script):
     cfg = script.Config(env_name="CliffWalking-v1", ep_max_steps=77)
     resolved = script.resolve(cfg)
@@ -36,7 +35,7 @@ def test_a_given_value_beats_the_tasks_default_and_the_callers_config_is_left_al
     assert cfg.reward_threshold is None
 
 
-@every_script
+@both_endings
 @pytest.mark.parametrize(
     "flags, words",
     [
@@ -62,6 +61,16 @@ def test_a_given_value_beats_the_tasks_default_and_the_callers_config_is_left_al
         ("--env_kwargs windy", "each needs a name"),
         ("--env_kwargs windy=True", "check --env_kwargs"),
         ("--env_kwargs max_episode_steps=9", "use --ep_max_steps"),
+        ("--epsilon_decay 0.995", "each step, give 199.5"),
+        ("--lr_decay 0.99", "give 99.5"),
+        ("--env_name FrozenLake-v1 --env_kwargs map_name=None", "draws a layout of its own"),
+        ("--env_name Maze-v0", "draws a layout of its own"),
+        ("--env_name NormalisedView-v0", "take NormalizeObservation"),
+        ("--env_name NormalisedPay-v0", "NormalizeReward off"),
+        ("--env_name NanReward-v0", "a reward is no longer finite"),
+        ("--env_name TwoPays-v0", "a reward holds 2 numbers"),
+        ("--env_name Mission-v0", "FilterObservation"),
+        ("--env_name WrongShape-v0", "unlike its observation_space"),
         ("--load nowhere", "--load: cannot read"),
     ],
 )
@@ -70,7 +79,6 @@ def test_refused_before_anything_is_written(script, flags, words):
     assert not list(Path().iterdir())
 
 
-@every_deep_script
 @pytest.mark.parametrize(
     "flags, words",
     [
@@ -79,32 +87,42 @@ def test_refused_before_anything_is_written(script, flags, words):
         ("--hidden_dim 1e6", "--hidden_dim"),
     ],
 )
-def test_impossible_sizes_are_refused(script, flags, words):
-    assert words in refusal(script, flags)
+def test_impossible_sizes_are_refused(flags, words):
+    assert words in refusal(dqn, flags)
 
 
-@every_script
+def test_the_states_of_random_play_count_toward_the_ram(monkeypatch):
+    monkeypatch.setattr(common.os, "sysconf", lambda _: 2**17)  # 16 GiB
+    assert "--env_name: this run needs" in refusal(dqn, "--env_name Wide-v0 --memory_capacity 64")
+
+
+def test_without_box2d_the_refusal_has_a_line_that_installs_it(monkeypatch):
+    monkeypatch.setitem(common.sys.modules, "Box2D", None)
+    assert '--no-build-isolation "gymnasium[box2d]"' in refusal(dqn, "--env_name LunarLander-v3")
+
+
+@both_endings
 def test_a_config_built_by_hand_is_checked_too(script):
     with pytest.raises(SystemExit, match="--gamma"):
         script.main(script.Config(gamma=2))
 
 
 @pytest.mark.skipif(torch.accelerator.is_available(), reason="needs a machine with no GPU")
-@every_deep_script
 @pytest.mark.parametrize("device", ["cuda", "GPU", "CUDA", "cuda:0", "mps"])
-def test_a_missing_device_falls_back_with_one_notice(script, device, capsys):
-    assert quick_run(script, device=device, train_steps=1)[1]["device"] == "cpu"
+def test_a_missing_device_falls_back_with_one_notice(device, capsys):
+    assert quick_run(dqn, device=device, train_steps=1)[1]["device"] == "cpu"
     assert capsys.readouterr().out.count("note:") == 1
 
 
 def test_a_present_device_is_used_and_a_wrong_index_refused(monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     monkeypatch.setattr(torch, "ones", lambda *_, **__: torch.zeros(1))
-    assert [common.usable_device(name) for name in ("GPU", "Cuda:0")] == ["cuda", "cuda:0"]
+    devices = [dqn.resolve(dqn.Config(device=name)).device for name in ("GPU", "Cuda:0")]
+    assert devices == ["cuda", "cuda:0"]
     assert "the last one is cuda:0" in refusal(dqn, "--device cuda:1")
 
 
-@every_script
+@both_endings
 @pytest.mark.parametrize(
     "typed, meant, notices",
     [
@@ -124,7 +142,7 @@ def test_environment_names_and_spaces(script, typed, meant, notices, capsys):
     assert capsys.readouterr().out.count("note: running") == notices
 
 
-@every_script
+@both_endings
 def test_render_with_no_display_points_to_the_gif(script, monkeypatch):
     monkeypatch.setattr(common.sys, "platform", "linux")
     monkeypatch.delenv("DISPLAY", raising=False)
@@ -132,32 +150,31 @@ def test_render_with_no_display_points_to_the_gif(script, monkeypatch):
     assert "watch.py" in refusal(script, "--render")
 
 
-@every_deep_script
 @pytest.mark.parametrize("steps", [4, 100])  # broken by the last update, or by an earlier one
-def test_a_learning_rate_that_blows_up_is_named(script, steps):
+def test_a_learning_rate_that_blows_up_is_named(steps):
     with pytest.raises(SystemExit, match="lower --lr"):
-        quick_run(script, lr=1e30, layer_norm=False, batch_size=2, train_steps=steps)
+        quick_run(dqn, lr=1e30, layer_norm=False, batch_size=2, train_steps=steps)
 
 
-@every_script
+@both_endings
 def test_a_policy_that_never_arrives_is_cut_off_and_reported(script):
     agent, result = quick_run(script, env_name="CliffWalking-v1", train_steps=1, ep_max_steps=10)
-    assert "3 of them lasted the full 10 steps" in summary(script, agent, result)
+    assert "3 of them were cut off at 10 steps" in summary(script, agent, result)
     assert min(result["test_returns"]) >= 10 * -100
     assert result["solved_at_step"] is None  # though wandering for 10 steps beats −13
 
 
-@every_script
+@both_endings
 def test_ctrl_c_saves_and_plots_what_was_learned(script):
     settings = {"stretch": False} if hasattr(script.Config, "stretch") else {}  # no random play
     quick_run(script, main=True, env_name="Interrupted-v0", train_steps=9999, out="run", **settings)
     result = json.loads(Path("run/result.json").read_text())
-    assert (result["stopped_by"], result["steps"]) == ("Ctrl-C", 699)
+    assert (result["stopped_by"], result["steps"]) == ("Ctrl-C", 3499)
     assert Path("run/curves.png").exists()
     assert script.main(script.Config(load="run"))[1]["test_returns"] == [3, 3, 3]
 
 
-@every_script
+@both_endings
 def test_ctrl_c_during_the_test_loses_nothing(script, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
@@ -180,17 +197,17 @@ def test_help_explains_every_flag_in_ascii(script, capsys):
 
 @pytest.mark.parametrize(
     "script, encoding",
-    [("dqn", "ascii"), ("noisy_dqn", "cp1252"), ("tabular_sarsa_qlearning", "gbk")],
+    [("dqn", "ascii"), ("tabular_sarsa_qlearning", "gbk")],
 )
 def test_the_command_with_no_display_an_old_console_and_an_awkward_path(script, encoding):
     out = "我的 $run_{1}$ 🙂"
     flags = ["--train_steps", 200, "--test_eps", 2, "--out", out]
-    flags += ["--algorithm_name", "sarsa" if hasattr(SCRIPTS[script], "Step") else r"$\oops$"]
+    flags += ["--algorithm_name", r"$\oops$" if script == "dqn" else "sarsa"]
     done = python(ROOT / f"{script}.py", *flags, PYTHONIOENCODING=encoding, DISPLAY="")
     assert (done.returncode, done.stderr) == (0, b"")
     assert Path(out, "curves.png").exists()
 
 
 def test_a_refusal_is_one_line_on_standard_error():
-    done = python(ROOT / "dqn.py", "--gamma", 2)
+    done = python(ROOT / "tabular_sarsa_qlearning.py", "--gamma", 2)
     assert (done.returncode, done.stdout, len(done.stderr.splitlines())) == (1, b"", 1)

@@ -36,7 +36,6 @@ def printed(cell):
 def test_a_script_pasted_unchanged_runs_and_percent_run_keeps_its_flags():
     *_, pasted, after, _ = run_cells(
         "%%writefile common.py\n" + text_of("common"),
-        "from __future__ import annotations",
         text_of(TABULAR),
         "print(agent['sarsa'].steps, result['q_learning']['solved'])",
         f'%run "{ROOT / "dqn.py"}" --train_steps 10 --seed 4 --out run',

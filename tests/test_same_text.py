@@ -1,7 +1,8 @@
 """`diff dqn.py X_dqn.py` is the lesson, so all that is not the idea must be the same text.
 
-tests/diffs holds every line in which a variant may differ. After changing an idea on purpose,
-run `python tests/test_same_text.py`, and read what that changed there.
+In all of them the ending is dqn.py's. Above it, tests/diffs holds every line in which a variant
+may differ. After a change on purpose, run `python tests/test_same_text.py`: it copies the ending
+into the variants and rewrites those files. Read what that changed.
 """
 
 import ast
@@ -18,8 +19,14 @@ def text_of(script):
     return (ROOT / f"{script}.py").read_text("utf-8")
 
 
+def split(script):
+    """The script's own part, and its ending."""
+    own, mark, ending = text_of(script).partition("# The rest is the same in every deep script")
+    return own, mark + ending
+
+
 def changed_lines(script):
-    one, other = (text_of(name).split('"""', 2)[2].splitlines() for name in ("dqn", script))
+    one, other = (split(name)[0].split('"""', 2)[2].splitlines() for name in ("dqn", script))
     lines = list(difflib.unified_diff(one, other, n=0, lineterm=""))[2:]
     return "".join("@@\n" if line.startswith("@@") else f"{line}\n" for line in lines)
 
@@ -28,6 +35,12 @@ def definition(script, name):
     text = text_of(script)
     node = next(node for node in ast.walk(ast.parse(text)) if getattr(node, "name", "") == name)
     return ast.get_source_segment(text, node)
+
+
+@pytest.mark.parametrize("script", VARIANTS)
+def test_every_deep_script_has_one_ending(script):
+    _, ending = split("dqn")
+    assert "def main(" in ending and text_of(script).endswith(ending)
 
 
 @pytest.mark.parametrize("script", VARIANTS)
@@ -48,11 +61,15 @@ def test_rainbow_borrows_its_parts_to_the_letter(script, mark, names):
         assert definition("rainbow_dqn", name) == definition(script, name).replace("NEW", mark)
 
 
-@pytest.mark.parametrize("name", ["add_step", "play", "noise_of", "is_solved"])
-def test_the_tabular_script_shares_what_it_can(name):
-    assert definition("tabular_sarsa_qlearning", name) == definition("dqn", name)
+def test_the_tabular_script_shares_what_it_can():
+    names = (
+        "Task check_task step_limit check_copies reaches noise_of is_confirmed write_files style"
+    )
+    for name in names.split():
+        assert definition("tabular_sarsa_qlearning", name) == definition("dqn", name)
 
 
 if __name__ == "__main__":
     for variant in VARIANTS:
+        (ROOT / f"{variant}.py").write_text(split(variant)[0] + split("dqn")[1], "utf-8")
         (ROOT / f"tests/diffs/{variant}.diff").write_text(changed_lines(variant), "utf-8")

@@ -129,11 +129,12 @@ def test_slippery_walk_passes_the_checker_and_slips_as_described():
 
 
 def test_every_observation_gets_its_own_row():
-    cfg = tabular.Config(env_name="Other-v0", bins=4)
-    size, row = tabular.number_states(gym.make("Blackjack-v1").observation_space, cfg)
-    assert sorted(map(row, np.ndindex(32, 11, 2))) == list(range(size))
-    size, row = tabular.number_states(gym.spaces.Box(-1, 1, (2,)), cfg)
-    assert (size, row(np.array([-0.1, 1.0])), row(np.array([-7, 0.1]))) == (16, 1 * 4 + 3, 2)
+    env = tabular.make_env(make_agent(tabular, env_name="Blackjack-v1").cfg)
+    assert sorted(map(env.observation, np.ndindex(32, 11, 2))) == list(range(32 * 11 * 2))
+    env = tabular.make_env(make_agent(tabular, env_name="MountainCar-v0", bins=4).cfg)
+    rows = [env.observation(np.array(state)) for state in ([-0.4, 0.07], [-7, 0.01])]
+    assert (env.observation_space.n, rows) == (16, [1 * 4 + 3, 2])
+    assert make_agent(tabular, bins=2).cfg.n_states == 2**4
 
 
 @pytest.mark.parametrize("name", ALGORITHMS)
@@ -186,6 +187,10 @@ def test_other_tasks_run_with_names_as_people_type_them(env_name):
     [
         ("--algorithm_name sarsa dqn", "choose from q_learning"),
         ("--exploration softmax", "choose from epsilon_greedy"),
+        ("--temperature 2", "--temperature does nothing"),
+        ("--exploration boltzmann --epsilon_end 0", "--epsilon_end does nothing"),
+        ("--algorithm_name q_learning --n_step 3", "--n_step is for SARSA"),
+        ("--bins 4", "--bins is for a Box"),
         ("--lr 2", "--lr must be"),
         ("--env_name Acrobot-v1 --bins 1000", "GiB of RAM"),
     ],

@@ -1,6 +1,7 @@
 """Each variant's one idea, against hand-worked numbers and slow, obvious references."""
 
 import math
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -15,7 +16,7 @@ import dueling_dqn
 import per_dqn
 import rainbow_dqn
 import tabular_sarsa_qlearning as tabular
-from helpers import SCRIPTS, fill_memory, make_agent, over, quick_run, refusal, set_outputs, summary
+from helpers import SCRIPTS, fill_memory, make_agent, over, quick_run, refusal, set_outputs
 
 noisy = over("noisy_dqn", "rainbow_dqn")
 prioritised = over("per_dqn", "rainbow_dqn")
@@ -64,7 +65,7 @@ def test_noise_is_factorised(script, monkeypatch):
     monkeypatch.setattr(torch, "randn", lambda *_, **__: torch.tensor([4.0, -9.0, -16.0]))
     x = torch.tensor([1.0, 10.0])
     # f(ε_in) = (2, −3) and f(ε_out) = −4, so w = (1 − 8, 2 + 12) and b = 3 − 4
-    assert layer(x, layer.draw_noise()).item() == approx(-7 + 140 - 1)
+    assert layer(x, layer.draw_noise(torch.Generator())).item() == approx(-7 + 140 - 1)
     assert layer(x).item() == approx(1 + 20 + 3)
 
 
@@ -190,9 +191,10 @@ def test_one_draw_comes_from_each_stratum(script):
 
 
 @prioritised
-def test_rounding_never_draws_an_empty_slot(script, monkeypatch):
-    monkeypatch.setattr(np.random, "rand", lambda size: np.full(size, 1 - 2**-53))
-    slots, weights = memory_with_errors(script, [1.0] * 5).draw(1)
+def test_rounding_never_draws_an_empty_slot(script):
+    memory = memory_with_errors(script, [1.0] * 5)
+    memory.rng = SimpleNamespace(rand=lambda size: np.full(size, 1 - 2**-53))
+    slots, weights = memory.draw(1)
     assert slots.max() == 4 and weights.isfinite().all()
 
 
@@ -333,11 +335,11 @@ def test_an_unknown_support_gets_a_suggestion_and_a_backward_one_a_refusal(scrip
 
 @distributional
 @pytest.mark.parametrize("v_max, clipped", [(0.5, 1), (9, 0)])
-def test_clipped_mass_is_reported(script, v_max, clipped):
+def test_clipped_mass_is_reported(script, v_max, clipped, capsys):
     settings = {"v_min": 0, "v_max": v_max, "gamma": 0.5, "train_steps": 800}
-    agent, result = quick_run(script, env_name="Treadmill-v0", **settings)
+    _, result = quick_run(script, env_name="Treadmill-v0", **settings)
     assert result["clipped_mass"] == approx(clipped, abs=0.01)
-    assert "Clipped at v_min or v_max" in summary(script, agent, result)
+    assert "clipped_mass" in capsys.readouterr().out
 
 
 # Multi-step returns

@@ -67,7 +67,7 @@ gym.register("NeedsAnExtra-v0", needs_an_extra)
 for name, kwargs in {
     "Treadmill": {},
     "NanReward": {"reward": float("nan")},
-    "Interrupted": {"interrupt_at": 700},
+    "Interrupted": {"interrupt_at": 3500},
     "TupleSeen": {"observation": (1, 2), "observation_space": Tuple([Discrete(2), Discrete(3)])},
     "GridSeen": {"observation": np.ones((2, 2), "f"), "observation_space": Box(0, 1, (2, 2))},
 }.items():
