@@ -616,8 +616,9 @@ def validate(agent: Agent, env: gym.Env, result: dict[str, Any]) -> dict[str, fl
     means = {key: float(np.mean([row[key] for row in rows])) for key in rows[0]}
     score = means.pop("sum")
     loss = torch.stack(agent.losses).mean().item() if agent.losses else None
-    result["validation"].append((agent.steps, score))
-    result["lesson"].append({"step": agent.steps, **means, "loss": loss})
+    if agent.steps:  # step 0 is only printed: an untrained score can flatten a whole curve
+        result["validation"].append((agent.steps, score))
+        result["lesson"].append({"step": agent.steps, **means, "loss": loss})
     matters = agent.steps and (cfg.step_budget or not result["solved_at_step"])
     if matters and reaches(cfg, score) and is_confirmed(agent, env):
         result["solved_at_step"] = result["solved_at_step"] or agent.steps
@@ -647,7 +648,7 @@ def train_and_record(agent: Agent, env: gym.Env, validation_env: gym.Env, result
         if result["save_seconds"] < 0.2 + 0.04 * result["train_seconds"]:
             save(agent, result)
             result["save_seconds"] += time.perf_counter() - started - result["train_seconds"]
-        scores = ", ".join(f"{name} {value:.4g}" for name, value in shown.items())
+        scores = ", ".join(f"{name} {value:.5g}" for name, value in shown.items())
         print(f"step {agent.steps}, episode {agent.episodes}: {scores}", flush=True)
         if result["stopped_by"] == "validation":
             return

@@ -625,7 +625,8 @@ def validate(agent: Agent, env: gym.Env, result: dict, q_star: Any) -> dict[str,
         if played >= cfg.eval_every / 4 and not cfg.eval_eps:
             break
     score, q, earned = np.mean(rows, axis=0).tolist()
-    result["validation"].append((agent.steps, score))
+    if agent.steps:  # step 0 is only printed: an untrained score can flatten a whole curve
+        result["validation"].append((agent.steps, score))
     if q_star is not None and agent.steps:  # the mean |Q − Q*|, over what it has learned about
         gaps = np.abs(agent.q_table() - q_star)[agent.visits.any(axis=0)]
         result["q_error"].append((agent.steps, float(gaps.sum() / max(len(gaps), 1))))
@@ -662,7 +663,7 @@ def train_and_record(agent: Agent, env: gym.Env, validation_env: gym.Env, result
         if result["save_seconds"] < 0.2 + 0.04 * result["train_seconds"]:
             save(agent, result)
             result["save_seconds"] += time.perf_counter() - started - result["train_seconds"]
-        scores = ", ".join(f"{name} {value:.4g}" for name, value in shown.items())
+        scores = ", ".join(f"{name} {value:.5g}" for name, value in shown.items())
         print(f"step {agent.steps}, episode {agent.episodes}: {scores}", flush=True)
         if result["stopped_by"] == "validation":
             return

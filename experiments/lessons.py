@@ -90,7 +90,7 @@ def dots(ax: Axes, title: str, what: str, values: Values) -> None:
 
 def late(run: Result, show: str = "return") -> float:
     """The mean over the second half of a run."""
-    values = curve(run, show)[1:, 1]  # the first is from before any training
+    values = curve(run, show)[:, 1]
     return values[len(values) // 2 :].mean()
 
 
@@ -326,7 +326,7 @@ def normalised_scores(lab: Lab, arms: list[Arm]) -> dict[str, np.ndarray]:
     scores: dict[str, list[np.ndarray]] = {arm.label: [] for arm in arms}
     for task, (steps, zero, one) in FINALE.items():
         for label, runs in lab.run(arms, 4, env_name=task, train_steps=steps).items():
-            returns = np.array([curve(run)[1:, 1] for run in runs])
+            returns = np.array([curve(run)[:, 1] for run in runs])
             scores[label].append(np.maximum((returns - zero) / (one - zero), 0))
     return {label: np.array(tasks) for label, tasks in scores.items()}
 

@@ -20,7 +20,7 @@ def found(pattern):
 
 
 @pytest.mark.parametrize(
-    "command", found(r"(?:python|dqn-lessons) (\S+\.py[^`#&|\n]*|dqn [^`#\n]*)")
+    "command", found(r"(?:python|dqn-lessons) ((?!tests/)\S+\.py[^`#&|\n]*|dqn [^`#\n]*)")
 )
 def test_command_is_accepted(command):
     path, *flags = shlex.split(command)

@@ -46,10 +46,10 @@ def test_the_defaults_learn_the_true_q_on_both_tasks(script, env_name, q_star):
 
 
 def test_the_notes_own_settings_learn():
-    flags = """--env_name CartPole-v0 --train_eps 100 --test_eps 20 --gamma 0.95 --lr 0.0001
+    flags = """--env_name CartPole-v0 --train_eps 200 --test_eps 20 --gamma 0.95 --lr 0.0001
         --epsilon_start 0.95 --epsilon_end 0.01 --epsilon_decay 500 --memory_capacity 100000
         --batch_size 64 --target_update 4 --hidden_dim 256 --seed 10 --algorithm_name DQN
         --update_every 1 --eval_every 0"""
     _, result = dqn.run(common.parse_args(dqn.Config, flags.split()))
-    assert result["episodes"] == 100  # of their 200, to be quick
+    assert result["episodes"] == 200
     assert np.mean(result["test_returns"]) > 150  # a random policy earns 22, and the most is 200
