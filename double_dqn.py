@@ -724,13 +724,13 @@ def run(cfg: Config) -> tuple[Agent, dict[str, Any]]:
         with common.refusing("--load: model.pt is missing or damaged", "train that run again"):
             restore(agent, torch.load(Path(cfg.load, "model.pt"), "cpu"))
         agent.steps, agent.episodes = result["steps"], len(result["episode_log"])
+    print(f"{cfg.algorithm_name} on {common.opening(cfg)}")
     with make_env(cfg) as env:
         if cfg.trains:
             common.all_seed(*common.episode_seeds(cfg, "task", 1))  # for a task that draws on these
             prepare(agent, env)
         if cfg.trains or cfg.out:  # a test of a saved run writes nothing unless asked to
             common.claim_folder(cfg)
-        print(f"{cfg.algorithm_name} on {common.opening(cfg)}")
         if cfg.trains:
             with make_env(cfg) if cfg.eval_every else nullcontext(env) as validation_env:
                 try:

@@ -240,7 +240,7 @@ def homework(args: argparse.Namespace) -> None:
                     "steps": runs[0]["steps"],
                     "each seed": ", ".join(f"{value:.4g}" for value in values),
                     "pass": sum(value >= HOMEWORK.get(task, np.inf) for value in values),
-                    "highest Q": f"{max(p['predicted_q'] for r in runs for p in r['lesson'][1:]):.3g}",
+                    "highest Q": f"{max(p['predicted_q'] for r in runs for p in r['lesson']):.3g}",
                     "seconds": f"{total:.0f}",
                     "validation and test": f"{playing / total:.0%}",
                     "saving": f"{median(runs, 'save_seconds') / total:.1%}",

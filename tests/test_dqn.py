@@ -119,7 +119,7 @@ def test_a_run_opens_with_a_few_lines(capsys):
 def test_each_validation_reports_the_mean_loss_since_the_last(monkeypatch):
     monkeypatch.setattr(dqn.Agent, "learn", lambda agent, *_: torch.tensor(float(agent.steps)))
     _, result = quick_run(dqn, batch_size=10, update_every=4, eval_every=8, train_steps=24)
-    assert [row["loss"] for row in result["lesson"]] == [None, None, (12 + 16) / 2, (20 + 24) / 2]
+    assert [row["loss"] for row in result["lesson"]] == [None, (12 + 16) / 2, (20 + 24) / 2]
 
 
 def test_no_two_episodes_start_alike(monkeypatch):

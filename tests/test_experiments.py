@@ -56,10 +56,10 @@ def test_compare_draws_the_mean_where_it_was_measured(show, key):
         run_compare(f"dqn --batch_size 8 --show {show}")
     results = list(map(runs.finished, Path("out/runs").iterdir()))
     values = [
-        [row[key] for row in r["lesson"] if row[key]] if key else np.array(r["validation"])[:, 1]
+        [row[key] for row in r["lesson"]] if key else np.array(r["validation"])[:, 1]
         for r in results
     ]
-    assert panels[0].lines[0].get_xdata().tolist() == [0, 50, 100, 150][show == "loss" :]
+    assert panels[0].lines[0].get_xdata().tolist() == [50, 100, 150]
     assert lines_of(panels, "CartPole")["dqn"] == approx(np.mean(values, axis=0))
     assert ("solved: 475" in lines_of(panels, "CartPole")) == (show == "return")
 
@@ -236,7 +236,7 @@ def test_the_finale_scores_from_chance_to_solved(monkeypatch):
     rows |= {"Acrobot-v1": [-500, -300, -100], "MountainCar-v0": [-200, -155, -110]}
 
     def scripted(lab, arms, seeds, env_name, train_steps):
-        return {"one": [{"validation": list(enumerate([0, *rows[env_name]]))}] * 2}
+        return {"one": [{"validation": list(enumerate(rows[env_name]))}] * 2}
 
     monkeypatch.setattr(lessons.Lab, "run", scripted)
     scores = lessons.normalised_scores(lessons.Lab(Path()), [runs.Arm("one", "dqn")])["one"]

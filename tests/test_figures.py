@@ -30,7 +30,7 @@ def test_the_panels_show_the_run_and_no_legend_covers_them():
     assert greedy["threshold"] == [475, 475]
     curves = [*lines_of(panels, "Does Q").values(), *lines_of(panels, "Loss").values()]
     keys = "predicted_q", "real_return", "loss"
-    assert curves == [[row[key] for row in result["lesson"] if row[key]] for key in keys]
+    assert curves == [[row[key] for row in result["lesson"]] for key in keys]
     for ax in filter(lambda ax: ax.get_legend(), panels):
         assert not ax.get_legend().get_window_extent().overlaps(ax.get_window_extent())
     assert not plt.get_fignums()

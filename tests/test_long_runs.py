@@ -16,6 +16,7 @@ import dqn
 import tabular_sarsa_qlearning as tabular
 from helpers import (
     ROOT,
+    SCRIPTS,
     both_endings,
     contents,
     every_deep_script,
@@ -125,6 +126,13 @@ def test_a_continued_run_first_refills_its_memory_and_adams_but_learns_nothing(s
     torch.testing.assert_close(
         new.policy_net.state_dict(), old.policy_net.state_dict(), atol=0, rtol=0
     )
+
+
+def test_no_window_of_rewards_spans_the_refill_and_the_training_after_it():
+    rainbow = SCRIPTS["rainbow_dqn"]
+    quick_run(rainbow, env_name="Treadmill-v0", train_steps=5, out="run")  # stops at 2 steps of 3
+    agent, _ = rainbow.run(rainbow.Config(load="run", train_steps=8))
+    assert agent.memory.rewards[: len(agent.memory)] == pytest.approx([2.9701, 1.99, 1] * 2)
 
 
 @both_endings

@@ -31,7 +31,7 @@ def test_the_folder_holds_the_whole_run(script):
     saved = json.loads(Path("run/result.json").read_text())
     assert saved == json.loads(json.dumps(result))
     assert set(saved["config"]) == set(common.setting_types(script.Config))
-    assert [step for step, _ in saved["validation"]] == [0, 100, 200, 250]
+    assert [step for step, _ in saved["validation"]] == [100, 200, 250]
     assert saved["versions"]["numpy"] == np.__version__ and saved["train_seconds"] > 0
     header, *rows = csv.reader(Path("run/episodes.csv").read_text().splitlines())
     episodes, steps, returns, lengths = np.array(rows, float).T
