@@ -352,9 +352,8 @@ def check_rules(cfg: Settings, row: Mapping[str, Any], given: set[str]) -> None:
     threshold = spec.reward_threshold if cfg.reward_threshold is None else cfg.reward_threshold
     other_rules = cfg.env_kwargs or spec.max_episode_steps and not cfg.limit_is_fair
     holds = threshold is not None and ("reward_threshold" in given or not other_rules)
-    cfg.fill_in(
-        ep_max_steps=limit and int(limit), reward_threshold=float(threshold) if holds else None
-    )
+    cfg.fill_in(ep_max_steps=limit and int(limit))
+    cfg.fill_in(reward_threshold=float(threshold) if holds else None)
 
 
 def current_env_name(name: str) -> str:
@@ -454,8 +453,10 @@ def saved_settings(cfg: Settings) -> dict[str, Any]:
         cfg.trains = given[name] > done
     for name in kept.keys() & saved.get("given", []) - given.keys() - set(LENGTHS):
         setattr(cfg, name, kept[name])
+    for name, share in saved.get("shares", {}).items():
+        if name in names and (cfg.trains or kept[name] is None):
+            kept[name] = Share(share)
     if cfg.trains:
-        kept |= {name: Share(s) for name, s in saved.get("shares", {}).items() if name in names}
         cfg.saved = {k: v for k, v in saved.items() if k != "solved" and not k.startswith("test_")}
     if cfg.trains and saved["format"] == 1:  # where most validations played far fewer episodes
         del kept["eval_every"], kept["eval_eps"]

@@ -314,13 +314,11 @@ def axes_of(space: Any, cfg: Config) -> list[Axis]:
         case spaces.MultiBinary():
             return [(0, 1, 0)] * spaces.flatdim(space)
         case spaces.Box() if cfg.env_name.startswith("CartPole"):
-            return [(low, high, not cfg.load and cfg.bins or n) for low, high, n in CARTPOLE_GRID]
+            asked = None if cfg.load else cfg.bins  # formats 1 and 2 ignored --bins here
+            return [(low, high, asked or n) for low, high, n in CARTPOLE_GRID]
         case spaces.Box():
-            low, high, bins = (
-                space.low,
-                space.high,
-                cfg.bins or (8 if space.dtype.kind == "f" else 0),
-            )
+            low, high = space.low, space.high
+            bins = cfg.bins or (8 if space.dtype.kind == "f" else 0)
         case _:
             common.refuse(f"a table has no rows for {space}; drop it with FilterObservation")
     bounds = zip(np.ravel(low).tolist(), np.ravel(high).tolist(), strict=True)

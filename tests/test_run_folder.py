@@ -146,6 +146,7 @@ def test_the_saved_config_gives_the_same_run_again(script, length):
     again, second = script.run(script.Config(**config | {"out": "again"}))
     assert contents("again")["episodes.csv"] == contents("run")["episodes.csv"]
     assert again.epsilon() == agent.epsilon() and second["solved"] is first["solved"] is None
+    assert script.run(script.Config(load="run"))[0].epsilon() == agent.epsilon()
 
 
 @both_endings
