@@ -78,8 +78,8 @@ class QNetwork(nn.Module):
 
     def logits(self, states: Tensor) -> Tensor:
         """NEW: a softmax over the last axis turns these into p."""
-        x = self.norm1(self.layer1(states)).relu_()  # (B, hidden_dim)
-        x = self.norm2(self.layer2(x)).relu_()  # (B, hidden_dim)
+        x = self.norm1(self.layer1(states)).relu()  # (B, hidden_dim)
+        x = self.norm2(self.layer2(x)).relu()  # (B, hidden_dim)
         logits = self.head(x)  # (B, n_actions × n_atoms)
         return logits.unflatten(-1, (-1, len(self.atoms)))  # (B, n_actions, n_atoms)
 

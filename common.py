@@ -177,6 +177,8 @@ def one_line_on_ctrl_c() -> Iterator[None]:
 
 
 def finite(value: Any, what: str, cure: str = "mend the task") -> float:
+    if isinstance(value, (int, float)) and math.isfinite(value):  # as nearly always
+        return float(value)
     number = np.asarray(value, float)
     if number.size != 1:
         refuse(f"{what} holds {number.size} numbers; combine them into one")

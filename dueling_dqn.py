@@ -74,8 +74,8 @@ class QNetwork(nn.Module):
         self.norm2 = nn.LayerNorm(cfg.hidden_dim) if cfg.layer_norm else nn.Identity()
 
     def forward(self, states: Tensor) -> Tensor:
-        x = self.norm1(self.layer1(states)).relu_()  # (B, hidden_dim)
-        x = self.norm2(self.layer2(x)).relu_()  # (B, hidden_dim)
+        x = self.norm1(self.layer1(states)).relu()  # (B, hidden_dim)
+        x = self.norm2(self.layer2(x)).relu()  # (B, hidden_dim)
         value = self.value_head(x)  # NEW: V, (B, 1)
         advantages = self.head(x)  # NEW: A, (B, n_actions)
         # NEW: Q = V + A − mean A. The mean is over the actions, never over the batch.

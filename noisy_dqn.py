@@ -115,8 +115,8 @@ class QNetwork(nn.Module):
 
     def forward(self, states: Tensor, noise: tuple[Noise, Noise] = NO_NOISE) -> Tensor:
         layer1_noise, head_noise = noise  # NEW: without it, the network is μ alone
-        x = self.norm1(self.layer1(states, layer1_noise)).relu_()  # (B, hidden_dim)
-        x = self.norm2(self.layer2(x)).relu_()  # (B, hidden_dim)
+        x = self.norm1(self.layer1(states, layer1_noise)).relu()  # (B, hidden_dim)
+        x = self.norm2(self.layer2(x)).relu()  # (B, hidden_dim)
         return self.head(x, head_noise)  # (B, n_actions)
 
 

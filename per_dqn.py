@@ -76,8 +76,8 @@ class QNetwork(nn.Module):
         self.norm2 = nn.LayerNorm(cfg.hidden_dim) if cfg.layer_norm else nn.Identity()
 
     def forward(self, states: Tensor) -> Tensor:
-        x = self.norm1(self.layer1(states)).relu_()  # (B, hidden_dim)
-        x = self.norm2(self.layer2(x)).relu_()  # (B, hidden_dim)
+        x = self.norm1(self.layer1(states)).relu()  # (B, hidden_dim)
+        x = self.norm2(self.layer2(x)).relu()  # (B, hidden_dim)
         return self.head(x)  # (B, n_actions)
 
 

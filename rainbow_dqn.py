@@ -137,8 +137,8 @@ class QNetwork(nn.Module):
     def logits(self, states: Tensor, noise: tuple[Noise, Noise] = NO_NOISE) -> Tensor:
         """(B, n_actions, n_atoms). Without C51 there is one number for each action, not a chart."""
         layer1_noise, head_noise = noise  # Noisy: without it, the network is μ alone
-        x = self.norm1(self.layer1(states, layer1_noise)).relu_()  # (B, hidden_dim)
-        x = self.norm2(self.layer2(x)).relu_()  # (B, hidden_dim)
+        x = self.norm1(self.layer1(states, layer1_noise)).relu()  # (B, hidden_dim)
+        x = self.norm2(self.layer2(x)).relu()  # (B, hidden_dim)
         advantages = self.head(x, head_noise).unflatten(-1, (self.cfg.n_actions, -1))
         if not self.cfg.dueling:
             return advantages
