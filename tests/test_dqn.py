@@ -126,8 +126,8 @@ def test_no_two_episodes_start_alike(monkeypatch):
     cfg = dqn.resolve(dqn.Config(train_steps=200, eval_every=100, eval_eps=2, test_eps=20))
     starts, reset = [], CartPoleEnv.reset
 
-    def recording_reset(env, **options):
-        state, info = reset(env, **options)
+    def recording_reset(env, *, seed=None, options=None):
+        state, info = reset(env, seed=seed)
         starts.append(tuple(state))
         return state, info
 

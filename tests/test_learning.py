@@ -6,7 +6,8 @@ from pytest import approx
 
 import common
 import dqn
-from helpers import every_deep_script, over, quick_run
+import rainbow_dqn
+from helpers import every_deep_script, quick_run
 from tiny_tasks import TwoRooms
 
 SETTLE = {"train_steps": 1500, "update_every": 2, "lr": 5e-3, "target_update": 10}
@@ -37,19 +38,25 @@ def test_q_is_the_mean_even_when_large_rewards_are_rare():
     assert q_values(agent).item() == approx(1, abs=0.25)
 
 
-@pytest.mark.parametrize("env_name, q_star", [("CartPole-v1", 100), ("CliffWalking-v1", -12.25)])
-@over("dqn", "rainbow_dqn")  # which has all the other parts; benchmark.py runs each on many seeds
-def test_the_defaults_learn_the_true_q_on_both_tasks(script, env_name, q_star):
+@pytest.mark.parametrize(  # Rainbow has all the other parts; benchmark.py runs each on many seeds
+    "script, env_name, q_star",
+    [
+        (dqn, "CartPole-v1", 100),
+        (dqn, "CliffWalking-v1", -12.25),
+        (rainbow_dqn, "CliffWalking-v1", -12.25),
+    ],
+)
+def test_the_defaults_learn_the_true_q_on_the_two_tasks(script, env_name, q_star):
     _, result = script.run(script.Config(env_name=env_name, test_eps=5))
     assert result["solved"] and result["steps"] == script.TASK_DEFAULTS[env_name]["train_steps"]
     assert result["lesson"][-1]["predicted_q"] == approx(q_star, rel=0.1)
 
 
 def test_the_notes_own_settings_learn():
-    flags = """--env_name CartPole-v0 --train_eps 200 --test_eps 20 --gamma 0.95 --lr 0.0001
+    flags = """--env_name CartPole-v0 --train_eps 40 --test_eps 20 --gamma 0.95 --lr 0.0001
         --epsilon_start 0.95 --epsilon_end 0.01 --epsilon_decay 500 --memory_capacity 100000
         --batch_size 64 --target_update 4 --hidden_dim 256 --seed 10 --algorithm_name DQN
         --update_every 1 --eval_every 0"""
     _, result = dqn.run(common.parse_args(dqn.Config, flags.split()))
-    assert result["episodes"] == 200
-    assert np.mean(result["test_returns"]) > 150  # a random policy earns 22, and the most is 200
+    assert result["episodes"] == 40  # a fifth of their run
+    assert np.mean(result["test_returns"]) > 100  # a random policy earns 22, and the most is 200

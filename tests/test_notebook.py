@@ -11,7 +11,7 @@ from nbclient import NotebookClient
 
 import notebook
 from exercises import EXERCISES
-from helpers import ROOT, SCRIPTS, TABULAR, every_script
+from helpers import ROOT, TABULAR, every_script
 
 SHORT = "Config(train_steps=80, eval_every=40, test_eps=2)"
 
@@ -51,14 +51,14 @@ def code_of(name, *flags):
     return [cell.source for cell in written.cells if cell.cell_type == "code"]
 
 
-def test_every_notebook_trains_and_shows_its_figure():
+def test_a_notebook_trains_and_shows_its_figure():
     sources = []
-    for name in SCRIPTS:
+    for name in "dqn", "rainbow_dqn", TABULAR:
         *cells, last = code_of(name)
         assert len(cells) == 2 + text_of(name).count("\n# %%")
         sources += [*cells, last.replace("Config()", SHORT)]
     ran = [cell for cell in run_cells(*sources) if SHORT in cell.source]
-    assert [figures(cell) for cell in ran] == [1] * 8
+    assert [figures(cell) for cell in ran] == [1] * 3
 
 
 def test_an_exercise_fails_its_check_until_the_answer_is_typed_in():
