@@ -294,11 +294,13 @@ CARTPOLE_GRID = [(-2.4, 2.4, 3), (-1.5, 1.5, 3), (-0.21, 0.21, 8), (-2.0, 2.0, 8
 
 
 def numbers_in(space: Any, observation: Any) -> list[float]:
+    if type(observation) is int:
+        return [observation]
     if isinstance(space, spaces.Dict):
         return [x for key in space for x in numbers_in(space[key], observation[key])]
     if isinstance(space, spaces.Tuple):
         return [x for pair in zip(space, observation, strict=True) for x in numbers_in(*pair)]
-    return [observation] if type(observation) is int else np.ravel(observation).tolist()
+    return np.ravel(observation).tolist()
 
 
 def axes_of(space: Any, cfg: Config) -> list[Axis]:
